@@ -1,4 +1,5 @@
 sim_inc = include_directories('include')
+sim_rules_inc = include_directories('rules')
 
 sim_lib = static_library(
   'cuda-sim',
@@ -8,17 +9,17 @@ sim_lib = static_library(
   'fiber.cc',
   'gemm.cc',
   'kernels.cc',
-  'machine.cc',
-  'memory.cc',
-  'runtime_device.cc',
-  'runtime_graphs.cc',
-  'runtime_memory.cc',
-  'runtime_streams.cc',
-  'streams.cc',
+  'rules/machine.cc',
+  'rules/memory.cc',
+  'rules/runtime_device.cc',
+  'rules/runtime_graphs.cc',
+  'rules/runtime_memory.cc',
+  'rules/runtime_streams.cc',
+  'rules/streams.cc',
   'symbols.cc',
   'threads.cc',
-  'work.cc',
-  include_directories: [sim_inc, engine_cuda_private_inc],
+  'rules/work.cc',
+  include_directories: [sim_inc, sim_rules_inc, engine_cuda_private_inc],
   dependencies: cuda_headers_dep,
 )
 

@@ -24,7 +24,7 @@ if with_nccl
     'nccl-sim',
     '../cuda_sim/nccl.cc',
     cpp_args: mpi_args,
-    include_directories: sim_inc,
+    include_directories: [sim_inc, sim_rules_inc],
     dependencies: [cuda_headers_dep, mpi_dep],
   )
   # The program's own NCCL is found before any library.
