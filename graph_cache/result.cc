@@ -43,6 +43,15 @@ Shape Result::shape(std::string_view name) const {
   return state().LiveShape(Find(state().outputs->entries, name));
 }
 
+ArrayView Result::View(std::string_view name, std::source_location where) const {
+  internal::RefuseWaitInCapture("reading a Result", where);
+  internal::ResultState& result = state();
+  const Entry& entry = Find(result.outputs->entries, name);
+  result.Wait(where);
+  result.MoveToHeap();
+  return {result.data + entry.offset, result.LiveShape(entry), entry.dtype, Location::kHost};
+}
+
 void Result::Copy(std::string_view name, DType dtype, void* to, std::size_t count,
                   std::source_location where) const {
   internal::RefuseWaitInCapture("reading a Result", where);

@@ -13,6 +13,13 @@ void ResultState::Wait(std::source_location where) {
   pending = nullptr;
 }
 
+void ResultState::MoveToHeap() {
+  if (data != heap.data()) heap.assign(data, data + outputs->bytes);
+  data = heap.data();
+  pending = nullptr;
+  runner.reset();
+}
+
 ResultRing::ResultRing(const Stream& stream, std::size_t slots)
     : stream_(stream), pinned_(stream.device(), slots) {
   slots_.reserve(slots);
@@ -25,7 +32,7 @@ ResultRing::~ResultRing() {
   for (Slot& slot : slots_) {
     try {
       slot.copied.Synchronize();
-      if (slot.state.use_count() > 1) MoveToHeap(*slot.state);
+      if (slot.state.use_count() > 1) slot.state->MoveToHeap();
     } catch (const Error& error) {
       slot.state->failure = error;
     }
@@ -37,7 +44,7 @@ const Event& ResultRing::Fetch(std::size_t slot, const void* device, const Share
                                std::uint64_t step) {
   auto& [copied, state] = slots_[slot];
   if (state.use_count() > 1) {
-    MoveToHeap(*state);
+    state->MoveToHeap();
     state = std::make_shared<ResultState>();
   }
   std::byte* pinned = pinned_.Get(slot, outputs->bytes);
@@ -62,13 +69,6 @@ std::vector<Contents> ResultRing::Read(std::size_t slot) const {
     contents.push_back({"output " + entry.name, entry.dtype, {begin, begin + live.bytes()}});
   }
   return contents;
-}
-
-void ResultRing::MoveToHeap(ResultState& state) {
-  state.heap.assign(state.data, state.data + state.outputs->bytes);
-  state.data = state.heap.data();
-  state.pending = nullptr;
-  state.runner.reset();
 }
 
 }  // namespace stepgraph::internal

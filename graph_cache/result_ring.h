@@ -20,6 +20,8 @@ struct ResultState {
     return entry.padded ? entry.shape.With(0, rows) : entry.shape;
   }
   void Wait(std::source_location where = std::source_location::current());
+  // Gives up the pinned slot, whose copy must be done. After that, `data` never moves.
+  void MoveToHeap();
 
   SharedOutputs outputs;
   std::int64_t rows = 0;
@@ -53,7 +55,6 @@ class ResultRing {
     Event copied;
     std::shared_ptr<ResultState> state;
   };
-  static void MoveToHeap(ResultState& state);
 
   Stream stream_;
   SlotRing<PinnedBuffer> pinned_;

@@ -244,6 +244,20 @@ TEST_P(StepTest, AForkRunsBesideTheStepAndMustBeJoined) {
   }
 }
 
+TEST_P(StepTest, AnOutputOfAnyDtypeCanBeViewedForAsLongAsItsResultIsHeld) {
+  Step step(stream, [](StepContext& c) { c.Output("y", c.Input("x")); }, {.in_flight = 1});
+  std::vector<std::pair<Result, ArrayView>> held;
+  for (std::uint16_t bits = 0; bits < 6; ++bits) {
+    const Result result = step.Run({{"x", ArrayView{&bits, {1}, DType::kBFloat16}}});
+    held.emplace_back(result, result.View());
+  }
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    EXPECT_EQ(held[i].second.dtype, DType::kBFloat16);
+    EXPECT_EQ(held[i].second.shape, Shape({1}));
+    EXPECT_EQ(*static_cast<const std::uint16_t*>(held[i].second.data), i);
+  }
+}
+
 TEST_P(StepTest, MistakesWithNamesAndTypesAreExplained) {
   Step step(stream, AddOne);
   const std::vector<float> x = {1, 2};

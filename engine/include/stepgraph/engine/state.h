@@ -20,10 +20,10 @@ struct NamedArray {
 // can be undone, which capturing ahead of time and the replay check need. It owns nothing.
 class State {
  public:
-  // `count` elements of device memory.
+  // `count` elements of device memory. Those of a type without a dtype are compared as bytes.
   template <typename T>
   State& Add(std::string name, T* device, std::size_t count) {
-    if constexpr (std::is_arithmetic_v<T>) {
+    if constexpr (internal::HasDType<T>) {
       return Add(std::move(name), DeviceArray(device, {static_cast<std::int64_t>(count)}));
     } else {
       return Add(std::move(name), reinterpret_cast<std::uint8_t*>(device), count * sizeof(T));

@@ -45,6 +45,10 @@ class Result {
     Copy(name, DTypeOf<T>(), values.data(), values.size(), where);
     return values;
   }
+  // Waits likewise, and gives the output in host memory, whatever its dtype. The view is valid for
+  // as long as this Result is held.
+  ArrayView View(std::string_view name = {},
+                 std::source_location where = std::source_location::current()) const;
 
  private:
   internal::ResultState& state() const;
