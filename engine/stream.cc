@@ -10,6 +10,14 @@ namespace stepgraph {
 
 using internal::Direction;
 
+namespace {
+
+thread_local std::vector<internal::Node> library_calls;  // Of this thread's capture.
+
+}  // namespace
+
+void internal::NoteLibraryCall(Node call) { library_calls.push_back(std::move(call)); }
+
 Stream::Stream(std::unique_ptr<internal::StreamImpl> impl)
     : impl_(impl.release(), internal::Release()) {}
 
@@ -66,11 +74,11 @@ void Stream::Read(void* host, const void* device, std::size_t bytes,
 
 Graph Stream::Capture(FunctionRef<void()> body, const CaptureOptions& options) const {
   const internal::CaptureScope scope;
-  impl_->library_calls.clear();
+  library_calls.clear();
   try {
     Graph graph(impl_->Capture(body, options));
     graph.impl().origin = *this;
-    graph.impl().library_calls.swap(impl_->library_calls);
+    graph.impl().library_calls.swap(library_calls);
     return graph;
   } catch (const Error&) {
     throw;

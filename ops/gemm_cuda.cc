@@ -125,7 +125,7 @@ class Library {
                          plan.c.get(), &plan.algorithm, workspace_.data(), workspace_.bytes(),
                          cuda::Native(stream)),
           "cublasLtMatmul");
-    if (internal::ThisThreadIsCapturing()) stream.impl().library_calls.push_back(Declare(gemm));
+    if (internal::ThisThreadIsCapturing()) internal::NoteLibraryCall(Declare(gemm));
     return plan.fused;
   }
 

@@ -61,7 +61,7 @@ class Group final : public NcclGroup {
                       communicator_, cuda::Native(stream)),
           "ncclAllReduce");
     if (!ThisThreadIsCapturing()) return;
-    stream.impl().library_calls.push_back(
+    NoteLibraryCall(
         {.name = "AllReduce", .arguments = {NodeArgument::Of(values), NodeArgument::Of(count)}});
   }
 

@@ -30,6 +30,8 @@ void Run(const std::string& scenario, const std::string& device) {
   const auto odd = [&](const char* name) {
     return scenario.starts_with(name) && ranks.rank() == 1;
   };
+  const sg::Device opened = Open(device, ranks.local_rank());
+  const sg::DeviceBuffer spare(opened, 2 * sizeof(float));
   int calls = 0;
   int i = 0;
   const auto body = [&](sg::StepContext& c) {
@@ -40,12 +42,17 @@ void Run(const std::string& scenario, const std::string& device) {
     if (odd("throw") && calls == 1) throw std::runtime_error("the body's own error");
     if (odd("stuck-in-body") && calls == 1) std::raise(SIGSTOP);
     ranks.AllReduce(c.stream(), sum.data(), 1);
+    if (scenario.starts_with("fork")) {
+      const sg::Stream side = c.Fork();
+      ranks.AllReduce(side, spare.data<float>() + (scenario == "fork-moves" ? i % 2 : 0), 1);
+      c.Join(side);
+    }
     c.Output("sum", sum);
   };
   sg::Options options{.max_graphs = odd("evict") ? 1U : 8U,
                       .fall_back = scenario.ends_with("fall-back")};
   if (scenario != "unaware") options.ranks = ranks;
-  sg::Step step(Open(device, ranks.local_rank()), body, options);
+  sg::Step step(opened, body, options);
 
   // Each rank's values add up to the step's number, whatever their count.
   std::vector<float> x(4);

@@ -62,6 +62,10 @@ class Faults(unittest.TestCase):
         self.assert_stops("stale", "is stale")
         self.assertEqual(self.replays("stale-fall-back"), 1)
 
+    def test_the_audit_sees_an_all_reduce_on_a_fork(self):
+        self.assertEqual(self.replays("fork"), 39)
+        self.assert_stops("fork-moves", "of AllReduce is an address that moved")
+
     def test_one_throws_in_an_eager_step(self):
         self.assert_stops("throw", "the body's own error")
 

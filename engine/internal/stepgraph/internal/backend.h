@@ -46,8 +46,13 @@ class GraphImpl : public Resource {
   virtual std::unique_ptr<ExecutableImpl> Instantiate() = 0;
 
   std::optional<Stream> origin;
-  std::vector<Node> library_calls;
+  std::vector<Node> library_calls;  // Those that NoteLibraryCall was told of.
 };
+
+// Adds a call to a library, with its true arguments, to this thread's capture, whichever of the
+// capture's streams the call was on. Its kernels' arguments are opaque, and may hold stray bytes,
+// so the audit compares the call instead.
+void NoteLibraryCall(Node call);
 
 enum class Direction : std::uint8_t { kToDevice, kToHost, kOnDevice };
 
@@ -75,9 +80,6 @@ class StreamImpl : public Resource {
   DeviceImpl& device;
   // Memory for the math library's calls on this stream, which graphs recorded here point to.
   std::shared_ptr<void> workspace;
-  // Those calls, with their true arguments, in the capture under way. Their kernels' arguments are
-  // opaque, and may hold stray bytes, so the audit compares these instead.
-  std::vector<Node> library_calls;
 };
 
 // Addresses set aside so that memory can be added without anything moving.
