@@ -13,7 +13,7 @@ class Workloads(ProgramTest):
         def nodes(*flags):
             """A cuBLASLt call counts once, though it may add a kernel to sum its parts."""
             kernels = self.train(*flags, "--steps", 2)[1]["shapes"][0]["kernels"]
-            return sum(count for name, count in kernels.items() if name != "sim_sgemm_reduce")
+            return sum(count for name, count in kernels.items() if name != "sm90_xmma_sgemm_reduce")
 
         self.assertLessEqual(nodes("mlp", "--set", "hidden=8,8"), 14)
         few, more = (nodes("deep", "--batch", 1, "--set", f"layers={n}") for n in (1, 3))

@@ -5,10 +5,9 @@
 
 namespace {
 
-// No other kernel has this type, so the simulator does not share its launch code with theirs.
-__global__ void AddTwo(float* value, char /*unused*/) { *value += 2; }
+__global__ void AddTwo(float* value) { *value += 2; }
 
 }  // namespace
 
 stepgraph::Stream raw::BorrowNullStreamPerThread() { return stepgraph::cuda::Borrow(nullptr); }
-void raw::AddTwoOnNullStreamPerThread(float* value) { AddTwo<<<1, 1>>>(value, 0); }
+void raw::AddTwoOnNullStreamPerThread(float* value) { AddTwo<<<1, 1>>>(value); }

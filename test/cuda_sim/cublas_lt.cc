@@ -16,6 +16,7 @@ struct Operation {
   cublasOperation_t transpose_b = CUBLAS_OP_N;
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const float* bias = nullptr;
+  bool tf32 = false;
 };
 
 struct Preference {
@@ -59,6 +60,8 @@ Gemm Describe(cublasLtMatmulDesc_t description, cublasLtMatrixLayout_t a, cublas
   Gemm gemm{As<Matrix>(a), As<Matrix>(b), As<Matrix>(c), As<Matrix>(d)};
   gemm.a.transposed = operation.transpose_a == CUBLAS_OP_T;
   gemm.b.transposed = operation.transpose_b == CUBLAS_OP_T;
+  gemm.tf32 = operation.tf32;
+  Expect(gemm.d.batches <= 65535, cudaErrorNotSupported);  // As XLA and PyTorch have found.
   const auto epilogue = static_cast<unsigned>(operation.epilogue);
   if (epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
     Expect((epilogue & ~unsigned{CUBLASLT_EPILOGUE_RELU_BIAS}) == 0 &&
@@ -107,7 +110,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* description,
   return LibraryCall(__func__, [&] {
     Expect((compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
            scale == CUDA_R_32F);
-    Create(description, Operation{});
+    Create(description, Operation{.tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32});
   });
 }
 

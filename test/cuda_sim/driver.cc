@@ -6,7 +6,7 @@
 #include <map>
 #include <string_view>
 
-#include "kernels.h"
+#include "launch.h"
 #include "machine.h"
 #include "memory.h"
 
@@ -36,7 +36,12 @@ void* Pointer(CUdeviceptr address) {
 }
 
 CUresult Driver(std::string_view function, const auto& body) {
-  return static_cast<CUresult>(DriverCall(function, body));
+  return static_cast<CUresult>(DriverCall(function, [&] {
+    // Destructors make these two on any thread, and a probe asks a GPU whether they may.
+    const bool frees = function == "cuMemUnmap" || function == "cuMemAddressFree";
+    Expect(frees || ThreadHasContext(), cudaErrorDeviceUninitialized);
+    body();
+  }));
 }
 
 void ExpectOnDevice(const CUmemLocation& location) {
@@ -60,10 +65,22 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* activ
   return device == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = ThreadHasContext() ? reinterpret_cast<CUcontext>(&TheMachine()) : nullptr;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   return Driver(__func__, [&] {
+    Memory::PoolBlock* pooled = TheMemory().InPool(Pointer(address));
+    if (pooled != nullptr && pooled->freed) Die("memory was asked about after cudaFreeAsync");
     const std::uint64_t id = TheMemory().IdOf(Pointer(address));
-    Expect(attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID && id != 0);
+    Expect(id != 0);
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) {
+      *static_cast<void**>(value) = pooled;
+      return;
+    }
+    Expect(attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID);
     *static_cast<unsigned long long*>(value) = id;
   });
 }
@@ -188,6 +205,7 @@ extern "C" cudaError_t cudaGetDriverEntryPointByVersion(
   Entry { #name, reinterpret_cast<void*>(static_cast<PFN_##name##_v##since>(name)), since }
   const auto entries = {
       ENTRY(cuDeviceGetAttribute, 2000),
+      ENTRY(cuCtxGetCurrent, 4000),
       ENTRY(cuDevicePrimaryCtxGetState, 7000),
       ENTRY(cuPointerGetAttribute, 4000),
       ENTRY(cuMemGetAllocationGranularity, 10020),

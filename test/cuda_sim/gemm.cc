@@ -1,9 +1,11 @@
 #include "gemm.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <vector>
 
-#include "kernels.h"
+#include "launch.h"
 #include "memory.h"
 
 namespace cuda_sim {
@@ -17,8 +19,13 @@ bool IsAllocated(const Matrix& matrix) {
   return TheMemory().Covers(matrix.data, elements * sizeof(float));
 }
 
+float RoundedToTf32(float value) {
+  if (!std::isfinite(value)) return value;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000) & ~0x1FFFU);
+}
+
 // op(matrix) of one batch, as a dense column-major matrix.
-std::vector<float> Pack(const Matrix& matrix, std::int64_t batch) {
+std::vector<float> Pack(const Matrix& matrix, std::int64_t batch, bool tf32) {
   const float* data = matrix.data + batch * matrix.batch_stride;
   std::vector<float> packed(matrix.rows * matrix.columns);
   for (std::int64_t column = 0; column < matrix.columns; ++column) {
@@ -27,6 +34,7 @@ std::vector<float> Pack(const Matrix& matrix, std::int64_t batch) {
           data[column * matrix.leading + row];
     }
   }
+  if (tf32) std::ranges::transform(packed, packed.begin(), RoundedToTf32);
   return packed;
 }
 
@@ -39,8 +47,8 @@ void Multiply(const Gemm& gemm, float* sums) {
   const std::int64_t m = gemm.d.rows;
   const std::int64_t depth = gemm.a.op_columns();
   for (std::int64_t batch = 0; batch < gemm.d.batches; ++batch) {
-    const std::vector<float> a = Pack(gemm.a, batch);
-    const std::vector<float> b = Pack(gemm.b, batch);
+    const std::vector<float> a = Pack(gemm.a, batch, gemm.tf32);
+    const std::vector<float> b = Pack(gemm.b, batch, gemm.tf32);
     for (std::int64_t column = 0; column < gemm.d.columns; ++column, sums += m) {
       std::fill_n(sums, m, 0.0F);
       for (std::int64_t k = 0; k < depth; ++k) {
@@ -52,7 +60,7 @@ void Multiply(const Gemm& gemm, float* sums) {
 }
 
 void Store(const Gemm& gemm, const float* sums) {
-  const auto& [a, b, c, d, alpha, beta, bias, relu, workspace] = gemm;
+  const auto& [a, b, c, d, alpha, beta, bias, relu, workspace, tf32] = gemm;
   if (!IsAllocated(d) || (beta != 0 && !IsAllocated(c)) ||
       (bias != nullptr && !TheMemory().Covers(bias, d.rows * sizeof(float)))) {
     RaiseFault("a GEMM wrote past its result: a size or leading dimension is wrong");
@@ -91,7 +99,7 @@ void SubmitGemm(CUstream_st& stream, const Gemm& gemm) {
   Expect(reinterpret_cast<std::uintptr_t>(gemm.workspace.data()) % 256 == 0);
   const std::size_t wanted = gemm.WorkspaceWanted();
   if (wanted == 0 || wanted > gemm.workspace.size()) {
-    SubmitLibraryKernel(stream, "sim_sgemm", {gemm.a.data, gemm.b.data, gemm.d.data}, [gemm] {
+    SubmitLibraryKernel(stream, "sm90_xmma_sgemm", {gemm.a.data, gemm.b.data, gemm.d.data}, [gemm] {
       std::vector<float> sums(gemm.d.batches * gemm.d.rows * gemm.d.columns);
       Multiply(gemm, sums.data());
       Store(gemm, sums.data());
@@ -99,9 +107,10 @@ void SubmitGemm(CUstream_st& stream, const Gemm& gemm) {
     return;
   }
   auto* sums = reinterpret_cast<float*>(gemm.workspace.data());
-  SubmitLibraryKernel(stream, "sim_sgemm_split", {gemm.a.data, gemm.b.data, sums},
+  SubmitLibraryKernel(stream, "sm90_xmma_sgemm_split", {gemm.a.data, gemm.b.data, sums},
                       [=] { Multiply(gemm, sums); });
-  SubmitLibraryKernel(stream, "sim_sgemm_reduce", {sums, gemm.d.data}, [=] { Store(gemm, sums); });
+  SubmitLibraryKernel(stream, "sm90_xmma_sgemm_reduce", {sums, gemm.d.data},
+                      [=] { Store(gemm, sums); });
 }
 
 }  // namespace cuda_sim

@@ -32,6 +32,7 @@ struct Gemm {
   const float* bias = nullptr;
   bool relu = false;
   std::span<std::byte> workspace;
+  bool tf32 = false;  // The operands are rounded to ten bits of mantissa first.
 
   void ExpectConsistent() const;
   // A long product is split over two kernels, which pass their sums through this much workspace.

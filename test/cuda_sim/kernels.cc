@@ -1,13 +1,12 @@
-#include "kernels.h"
-
-#include <cuda.h>
+// The runtime's calls about the program's own kernels and variables.
 
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <vector>
 
+#include "launch.h"
 #include "machine.h"
-#include "memory.h"
 #include "symbols.h"
 #include "threads.h"
 
@@ -19,37 +18,10 @@ std::map<const void*, CUfunc_st>& Kernels() {
   return *kernels;
 }
 
-// Every aligned word of the arguments, and whether it is known to be a pointer.
-void ForEachWord(const KernelLaunch& launch, const auto& visit) {
-  for (std::size_t i = 0; i < launch.arguments.size(); ++i) {
-    const Parameter& parameter = launch.function.parameters[i];
-    if (parameter.alignment < sizeof(void*)) continue;
-    for (std::size_t word = 0; word < parameter.size / sizeof(void*); ++word) {
-      visit(static_cast<void* const*>(launch.arguments[i])[word], parameter.is_pointer);
-    }
-  }
-}
-
-void SubmitKernel(CUstream_st& stream, const std::shared_ptr<KernelLaunch>& launch,
-                  const std::function<std::optional<double>()>& run) {
-  const auto checked = [launch, run] {
-    Memory& memory = TheMemory();
-    const std::string name = "kernel " + launch->function.symbol;
-    ForEachWord(*launch, [&](const void* word, bool is_pointer) {
-      if (is_pointer && !memory.IsUsable(word)) {
-        RaiseFault(name + " was given freed memory, or the host's");
-      }
-    });
-    if (!TheMachine().fault.empty()) return 0.0;
-    memory.running = name;
-    const std::optional<double> microseconds = run();
-    memory.running.clear();
-    ForEachWord(*launch, [&](const void* word, bool /*is_pointer*/) {
-      if (!memory.RedZonesIntact(word)) RaiseFault(name + " wrote out of bounds");
-    });
-    return microseconds.value_or(TheMachine().options.work_us);
-  };
-  Submit(stream, {checked, launch});
+// The dynamic shared memory that a kernel may be given.
+std::size_t& SharedLimit(const void* function) {
+  static auto* const limits = new std::map<const void*, std::size_t>;
+  return limits->try_emplace(function, kSharedBytes).first->second;
 }
 
 bool WithinLimits(dim3 grid, dim3 block) {
@@ -63,54 +35,15 @@ bool WithinLimits(dim3 grid, dim3 block) {
 
 }  // namespace
 
-std::size_t OffsetOfParameter(const CUfunc_st& function, std::size_t index) {
-  std::size_t offset = 0;
-  for (std::size_t i = 0;; offset += function.parameters[i++].size) {
-    const std::size_t alignment = function.parameters[i].alignment;
-    offset = (offset + alignment - 1) / alignment * alignment;
-    if (i == index) return offset;
-  }
-}
-
-KernelLaunch::KernelLaunch(CUfunc_st& kernel, dim3 blocks, dim3 threads, void* const* values)
-    : function(kernel), grid(blocks), block(threads) {
-  const std::size_t count = function.parameters.size();
-  if (count > 0) {
-    buffer_bytes = OffsetOfParameter(function, count - 1) + function.parameters.back().size;
-  }
-  Expect(buffer_bytes <= 32764);
-  buffer.resize(buffer_bytes / sizeof(std::max_align_t) + 1);
-  for (std::size_t i = 0; i < count; ++i) {
-    arguments.push_back(reinterpret_cast<char*>(buffer.data()) + OffsetOfParameter(function, i));
-    std::memcpy(arguments.back(), values[i], function.parameters[i].size);
-  }
-  extra = {CU_LAUNCH_PARAM_BUFFER_POINTER, buffer.data(), CU_LAUNCH_PARAM_BUFFER_SIZE,
-           &buffer_bytes, CU_LAUNCH_PARAM_END};
-}
-
-void RegisterKernel(const void* function, std::span<const Parameter> parameters, Invoker invoke) {
+void RegisterKernel(const void* function, std::span<const Parameter> parameters, Invoker invoke,
+                    const std::string& symbol) {
   const CallScope scope;
   if (Kernels().contains(function)) return;
-  Kernels()[function] = {
-      SymbolOf(function), {parameters.begin(), parameters.end()}, function, invoke};
-}
-
-void SubmitLibraryKernel(CUstream_st& stream, const char* name, std::vector<const void*> pointers,
-                         const std::function<void()>& run) {
-  static std::uint64_t serial = 0;
-  CUfunc_st& function = Kernels()[name];
-  function.symbol = name;
-  function.parameters.assign(pointers.size(), {sizeof(void*), alignof(void*), true});
-  function.parameters.push_back({sizeof(serial), alignof(std::uint64_t), false});
-  std::vector<void*> values;
-  values.reserve(pointers.size() + 1);
-  for (const void*& pointer : pointers) values.push_back(static_cast<void*>(&pointer));
-  if (TheMachine().options.vary_library_arguments) ++serial;
-  values.push_back(&serial);
-  SubmitKernel(stream, std::make_shared<KernelLaunch>(function, 1, 128, values.data()), [run] {
-    run();
-    return std::nullopt;
-  });
+  Kernels()[function] = {symbol.empty() ? SymbolOf(function) : symbol,
+                         {parameters.begin(), parameters.end()},
+                         function,
+                         invoke,
+                         !symbol.empty()};
 }
 
 }  // namespace cuda_sim
@@ -123,13 +56,59 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     const auto kernel = Kernels().find(function);
     Expect(kernel != Kernels().end(), cudaErrorInvalidDeviceFunction);
     Expect(WithinLimits(grid, block), cudaErrorInvalidConfiguration);
-    Expect(shared_bytes <= 48 << 10);
+    Expect(shared_bytes <= SharedLimit(kernel->second.deduced ? nullptr : function));
+    if (const unsigned most = TheMachine().options.most_blocks) grid.x = std::min(grid.x, most);
     const auto launch = std::make_shared<KernelLaunch>(kernel->second, grid, block, arguments);
     launch->shared_bytes = shared_bytes;
     SubmitKernel(Resolve(stream), launch, [launch] {
       const CUfunc_st& code = launch->function;
-      return RunGrid(launch->grid, launch->block,
+      return RunGrid(launch->grid, launch->block, launch->shared_bytes,
                      [&] { code.invoke(code.address, launch->arguments.data()); });
     });
   });
+}
+
+// The other attributes are hints.
+cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
+  return Call(__func__, [&] {
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
+    Expect(value >= 0 && static_cast<std::size_t>(value) <= kMostSharedBytes);
+    SharedLimit(function) = value;
+    SharedLimit(nullptr) = std::max<std::size_t>(SharedLimit(nullptr), value);
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
+                                                                   const void* /*function*/,
+                                                                   int threads, size_t /*shared*/,
+                                                                   unsigned /*flags*/) {
+  return Call(__func__, [&] {
+    Expect(threads > 0);
+    *blocks = std::min(32, 2048 / threads);
+  });
+}
+
+// A __device__ or __constant__ variable is an ordinary one here, which only its stream's order
+// protects.
+cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes,
+                                    size_t offset, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
+  return Call(__func__, [&] {
+    CUstream_st& queue = Resolve(stream);
+    if (queue.capture) Die("a copy to a symbol under capture is not simulated");
+    char* to = static_cast<char*>(const_cast<void*>(symbol)) + offset;
+    Await({Enqueue(queue, [=] {
+      std::memcpy(to, from, bytes);
+      return TheMachine().options.work_us;
+    })});
+  });
+}
+
+cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset,
+                               cudaMemcpyKind kind) {
+  return cudaMemcpyToSymbolAsync(symbol, from, bytes, offset, kind, cudaStreamLegacy);
+}
+
+cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset,
+                                 cudaMemcpyKind kind) {
+  return cudaMemcpyToSymbol(to, static_cast<const char*>(symbol) + offset, bytes, 0, kind);
 }

@@ -1,14 +1,11 @@
 sim_inc = include_directories('include')
 sim_rules_inc = include_directories('rules')
 
-sim_lib = static_library(
-  'cuda-sim',
-  'cublas.cc',
-  'cublas_lt.cc',
-  'driver.cc',
-  'fiber.cc',
-  'gemm.cc',
-  'kernels.cc',
+# One reading of CUDA's streams, events, captures, graphs and memory. It runs no kernel, and knows
+# nothing of stepgraph. The simulator and the null device are both built on it.
+sim_rules_lib = static_library(
+  'cuda-rules',
+  'rules/launch.cc',
   'rules/machine.cc',
   'rules/memory.cc',
   'rules/runtime_device.cc',
@@ -16,9 +13,26 @@ sim_lib = static_library(
   'rules/runtime_memory.cc',
   'rules/runtime_streams.cc',
   'rules/streams.cc',
+  'rules/work.cc',
+  include_directories: sim_inc,
+  dependencies: cuda_headers_dep,
+  pic: true,
+)
+
+sim_lib = static_library(
+  'cuda-sim',
+  'cublas.cc',
+  'cublas_lt.cc',
+  'driver.cc',
+  'fiber.cc',
+  'gemm.cc',
+  'host_clock.cc',
+  'kernels.cc',
+  'per_thread_calls.cc',
+  'rules/properties.cc',
   'symbols.cc',
   'threads.cc',
-  'rules/work.cc',
+  objects: sim_rules_lib.extract_all_objects(recursive: false),
   include_directories: [sim_inc, sim_rules_inc, engine_cuda_private_inc],
   dependencies: cuda_headers_dep,
 )

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <memory>
 
-#include "kernels.h"
+#include "launch.h"
 #include "machine.h"
 #include "memory.h"
 
@@ -82,7 +82,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
       static std::uintptr_t plans = 0;
       Submit(stream, {[] { return 0.0; },
                       cudaHostNodeParams{[](void*) {}, reinterpret_cast<void*>(++plans)}});
-      stream.capture->graph.urgent = true;
+      stream.capture->graph->urgent = true;
     }
     SubmitLibraryKernel(stream, "ncclDevKernel_AllReduce", {to}, [=, held = comm->held_by_graphs] {
       Sum(*comm, static_cast<float*>(to), count, origin);

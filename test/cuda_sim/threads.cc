@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "cuda_sim/device.h"
@@ -24,16 +25,19 @@ extern "C" __attribute__((weak)) unsigned char __start_cuda_sim_shared[], __stop
 namespace cuda_sim {
 namespace {
 
-enum class State : std::uint8_t { kRunnable, kAtBarrier, kAtShuffle, kExited };
+enum class State : std::uint8_t { kRunnable, kAtBarrier, kAtShuffle, kConverging, kExited };
 
 struct Thread {
   State state = State::kRunnable;
   Fiber* fiber = nullptr;
   unsigned mask = 0;
-  int source_lane = 0;
   std::uint64_t offered = 0;
-  std::uint64_t received = 0;
 };
+
+// Past what a launch asked for, some bytes are checked to be untouched.
+constexpr std::size_t kSharedRedZone = 1024;
+constexpr unsigned char kCanary = 0x5A;
+alignas(1024) std::array<unsigned char, kMostSharedBytes + kSharedRedZone> dynamic_shared;
 
 uint3 Coordinates(std::uint64_t index, dim3 extent) {
   return {static_cast<unsigned>(index % extent.x),
@@ -62,27 +66,42 @@ class Scheduler {
     warps_.assign((size + 31) / 32, {});
     for (std::size_t i = 0; i < size; ++i) warps_[i / 32].alive |= 1U << (i % 32);
     PoisonSharedMemory();
+    received_.resize(size);
     for (Wake(State::kRunnable); !runnable_.empty(); Wake(State::kAtBarrier)) {
-      while (!runnable_.empty()) RunOne();
+      for (; !runnable_.empty(); Converge()) {
+        while (!runnable_.empty()) RunOne();
+      }
       if (std::ranges::count(threads_, State::kAtShuffle, &Thread::state) > 0) {
         Die(TheMemory().running + " deadlocked: a shuffle waits for lanes that never come");
       }
+      last_tally_ = std::exchange(tally_, {});
     }
   }
 
-  void WaitAtBarrier() {
+  Tally WaitAtBarrier(bool vote) {
+    ++tally_.arrived;
+    tally_.yes += vote ? 1 : 0;
     threads_[current_].state = State::kAtBarrier;
     Fiber::Yield();
+    return last_tally_;
   }
 
-  std::uint64_t Shuffle(unsigned mask, std::uint64_t offered, int source_lane) {
+  const WarpValues& Shuffle(unsigned mask, std::uint64_t offered) {
     const unsigned self = 1U << lane();
     if ((mask & self) == 0) Die(TheMemory().running + " shuffled with a mask without its own lane");
     Thread& thread = threads_[current_];
-    thread = {State::kAtShuffle, thread.fiber, mask, source_lane, offered};
+    thread = {State::kAtShuffle, thread.fiber, mask, offered};
     warps_[current_ / 32].waiting |= self;
     Fiber::Yield();
-    return thread.received;
+    return received_[current_];
+  }
+
+  unsigned WaitToConverge(unsigned line) {
+    Thread& thread = threads_[current_];
+    thread = {State::kConverging, thread.fiber, 0, line};
+    converging_ = true;
+    Fiber::Yield();
+    return thread.mask;
   }
 
   int lane() const { return static_cast<int>(current_ % 32); }
@@ -106,6 +125,19 @@ class Scheduler {
       threads_[i].state = State::kRunnable;
       runnable_.push_back(i);
     }
+  }
+
+  void Converge() {
+    if (!std::exchange(converging_, false)) return;
+    for (std::size_t i = 0; i < threads_.size(); ++i) {
+      if (threads_[i].state != State::kConverging) continue;
+      for (std::size_t j = i / 32 * 32; j < std::min(threads_.size(), i / 32 * 32 + 32); ++j) {
+        const bool together =
+            threads_[j].state == State::kConverging && threads_[j].offered == threads_[i].offered;
+        threads_[i].mask |= together ? 1U << (j % 32) : 0;
+      }
+    }
+    Wake(State::kConverging);
   }
 
   void RunOne() {
@@ -136,10 +168,13 @@ class Scheduler {
       rest &= ~group;
       if ((group & ~warp.waiting) != 0) continue;
       warp.waiting &= ~group;
+      WarpValues values{group};
+      for (int i = 0; i < 32; ++i) {
+        values.offered[i] = (group >> i & 1) != 0 ? lanes[i].offered : ~std::uint64_t{0};
+      }
       for (int i = 0; i < 32; ++i) {
         if ((group >> i & 1) == 0) continue;
-        const int source = lanes[i].source_lane;
-        lanes[i].received = (group >> source & 1) != 0 ? lanes[source].offered : ~std::uint64_t{0};
+        received_[index * 32 + i] = values;
         lanes[i].state = State::kRunnable;
         runnable_.push_back(index * 32 + i);
       }
@@ -148,7 +183,11 @@ class Scheduler {
 
   const std::function<void()>* body_ = nullptr;
   std::vector<Thread> threads_;
+  std::vector<WarpValues> received_;  // By thread.
   std::vector<Warp> warps_;
+  Tally tally_{};
+  Tally last_tally_{};
+  bool converging_ = false;
   std::vector<std::size_t> runnable_;
   std::size_t current_ = 0;
   std::deque<Fiber> fibers_;
@@ -160,27 +199,38 @@ std::int64_t clock_readings = 0;
 
 }  // namespace
 
-void BlockBarrier() { Scheduler::Get().WaitAtBarrier(); }
+Tally BlockBarrier(bool vote) { return Scheduler::Get().WaitAtBarrier(vote); }
 int Lane() { return Scheduler::Get().lane(); }
 
-std::uint64_t Exchange(unsigned mask, std::uint64_t offered, int source_lane) {
-  return Scheduler::Get().Shuffle(mask, offered, source_lane);
+const WarpValues& Exchange(unsigned mask, std::uint64_t offered) {
+  return Scheduler::Get().Shuffle(mask, offered);
 }
+
+unsigned ConvergedLanes(unsigned line) { return Scheduler::Get().WaitToConverge(line); }
+void* DynamicSharedMemory() { return dynamic_shared.data(); }
+void Trap() { Die(TheMemory().running + " trapped"); }
 
 std::int64_t ReadDeviceClock() {
   return static_cast<std::int64_t>(TheMachine().device_us * 1e3) + kClockTickNs * clock_readings++;
 }
 
-std::optional<double> RunGrid(dim3 grid, dim3 block, const std::function<void()>& thread) {
+std::optional<double> RunGrid(dim3 grid, dim3 block, std::size_t dynamic_shared_bytes,
+                              const std::function<void()>& thread) {
   gridDim = grid;
   blockDim = block;
   clock_readings = 0;
   std::vector<std::uint64_t> order(std::uint64_t{grid.x} * grid.y * grid.z);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, TheMachine().random);
+  const std::span red_zone(dynamic_shared.data() + dynamic_shared_bytes, kSharedRedZone);
+  std::ranges::fill(red_zone, kCanary);
   for (const std::uint64_t index : order) {
+    std::fill_n(dynamic_shared.begin(), dynamic_shared_bytes, kPoison);
     blockIdx = Coordinates(index, grid);
     Scheduler::Get().RunBlock(std::size_t{block.x} * block.y * block.z, thread);
+  }
+  if (std::ranges::count(red_zone, kCanary) != kSharedRedZone) {
+    RaiseFault(TheMemory().running + " wrote past its dynamic shared memory");
   }
   if (clock_readings == 0) return std::nullopt;
   return static_cast<double>(kClockTickNs * (clock_readings - 1)) / 1e3;

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "host_clock.h"
 #include "memory.h"
 #include "streams.h"
 
@@ -51,6 +50,11 @@ cudaError_t& LastError() {
   return error;
 }
 
+bool& ThreadHasContext() {
+  thread_local bool has_context = false;
+  return has_context;
+}
+
 void RaiseFault(const std::string& cause) {
   if (!TheMachine().fault.empty()) return;
   TheMachine().fault = cause;
@@ -77,10 +81,17 @@ CallScope::~CallScope() {
 void CallScope::Enter(std::string_view function) {
   Machine& machine = TheMachine();
   ++machine.calls[std::string(function)];
+  if (machine.options.shut_down) {
+    if (function.starts_with("cublas")) Die("cuBLAS was called after it had shut down");
+    throw Refusal{cudaErrorCudartUnloading};
+  }
   Expect(!machine.in_host_callback, cudaErrorNotPermitted);
   const bool passive = OnlyCleansUpOrReports(function);
   if (!passive) {
     machine.host_us += machine.options.call_us;
+    if (function.starts_with("cuda") && !function.starts_with("cudaGetDriverEntryPoint")) {
+      ThreadHasContext() = true;
+    }
     ExpectNoFault();
   }
   const bool matches =
@@ -104,6 +115,11 @@ void Reset(const Options& options) {
   machine.calls_before_failure = -1;
   LastError() = cudaSuccess;
   Configure(options);
+}
+
+double HostMicroseconds() {
+  const CallScope scope;
+  return TheMachine().host_us;
 }
 
 void SleepHost(double microseconds) {
@@ -145,8 +161,3 @@ Usage CurrentUsage() {
 bool InsideCall() { return call_depth > 0; }
 
 }  // namespace cuda_sim
-
-double stepgraph::cuda::HostMicroseconds() {
-  const cuda_sim::CallScope scope;
-  return cuda_sim::TheMachine().host_us;
-}

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <random>
 #include <set>
@@ -12,6 +13,10 @@
 #include "cuda_sim/control.h"
 
 namespace cuda_sim {
+
+// A block's shared memory: what any kernel may have, and what one may ask for.
+inline constexpr std::size_t kSharedBytes = 48 << 10;
+inline constexpr std::size_t kMostSharedBytes = 227 << 10;
 
 // The state that all of the simulator shares. One lock covers it and everything else.
 struct Machine {
@@ -26,10 +31,13 @@ struct Machine {
   std::string fault;
   bool in_host_callback = false;
   std::set<const void*> handles;
+  std::weak_ptr<const CUgraph_st> last_launched;
 };
 
 Machine& TheMachine();
 cudaError_t& LastError();  // This thread's.
+// The runtime's calls make the context current on their thread, and the driver's need it.
+bool& ThreadHasContext();
 
 // Thrown inside an API call to make it return an error.
 struct Refusal {

@@ -15,7 +15,6 @@
 namespace cuda_sim {
 namespace {
 
-constexpr std::size_t kHeapBytes = std::size_t{1} << 38;
 constexpr std::size_t kRedZone =
     256;  // Also the alignment: blocks start just after their page does.
 constexpr char kCanary = 0x5A;
@@ -24,6 +23,8 @@ std::size_t Footprint(std::size_t bytes) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   return (bytes + 2 * kRedZone + page - 1) / page * page;
 }
+
+bool Hostile() { return TheMachine().options.hostile; }
 
 char* MapNothing(std::size_t bytes) {
   void* address =
@@ -63,7 +64,10 @@ Memory::Access::~Access() {
   if (--TheMemory().accesses_ == 0) TheMemory().Protect(PROT_NONE);
 }
 
-Memory::Memory() : heap_(MapNothing(kHeapBytes)) {
+// Addresses are never reused, and the null device goes through a GPU's worth in each step.
+Memory::Memory()
+    : heap_bytes_(std::size_t{1} << (Hostile() ? 38 : 45)), heap_(MapNothing(heap_bytes_)) {
+  if (!Hostile()) return;
   struct sigaction handler{};
   handler.sa_sigaction = OnSegmentationFault;
   handler.sa_flags = SA_SIGINFO;
@@ -71,7 +75,7 @@ Memory::Memory() : heap_(MapNothing(kHeapBytes)) {
 }
 
 void* Memory::TakeAddress(std::size_t bytes) {
-  Expect(bytes <= TheMachine().options.memory_bytes && heap_used_ + Footprint(bytes) <= kHeapBytes,
+  Expect(bytes <= TheMachine().options.memory_bytes && heap_used_ + Footprint(bytes) <= heap_bytes_,
          cudaErrorMemoryAllocation);
   return heap_ + std::exchange(heap_used_, heap_used_ + Footprint(bytes)) + kRedZone;
 }
@@ -83,6 +87,7 @@ void Memory::Commit(void* address, std::size_t bytes) {
   blocks_[start] = {bytes, Kind::kHeap, ++last_id_};
   char* pages = start - kRedZone;
   mprotect(pages, Footprint(bytes), PROT_READ | PROT_WRITE);
+  if (!Hostile()) return;
   ASAN_UNPOISON_MEMORY_REGION(pages, Footprint(bytes));
   std::memset(pages, kCanary, kRedZone);
   std::memset(start, kPoison, bytes);
@@ -104,7 +109,7 @@ void* Memory::AllocatePinned(std::size_t bytes) {
   void* address = nullptr;
   Expect(bytes <= TheMachine().options.memory_bytes && posix_memalign(&address, 256, bytes) == 0,
          cudaErrorMemoryAllocation);
-  std::memset(address, kPoison, bytes);
+  std::memset(address, Hostile() ? kPoison : 0, bytes);
   blocks_[static_cast<char*>(address)] = {bytes, Kind::kPinned, ++last_id_};
   pinned_bytes_ += bytes;
   return address;
@@ -120,6 +125,7 @@ void Memory::FreePinned(void* address) {
 void Memory::Charge(std::size_t bytes) {
   Expect(device_bytes_ + bytes <= TheMachine().options.memory_bytes, cudaErrorMemoryAllocation);
   device_bytes_ += bytes;
+  peak_bytes = std::max(peak_bytes, device_bytes_);
 }
 
 void* Memory::Reserve(std::size_t bytes) {
@@ -162,7 +168,7 @@ void Memory::Unmap(void* address, std::size_t bytes) {
 }
 
 Space Memory::SpaceOf(const void* address) const {
-  if ((address >= heap_ && address < heap_ + kHeapBytes) || InReservation(address)) {
+  if ((address >= heap_ && address < heap_ + heap_bytes_) || InReservation(address)) {
     return Space::kDevice;
   }
   return IdOf(address) != 0 ? Space::kPinned : Space::kPageable;
@@ -184,13 +190,19 @@ bool Memory::IsUsable(const void* address) const {
 
 bool Memory::RedZonesIntact(const void* address) const {
   const auto* block = Find(address);
-  return block == nullptr || block->second.kind != Kind::kHeap ||
+  return !Hostile() || block == nullptr || block->second.kind != Kind::kHeap ||
          (IsCanary(block->first - kRedZone) && IsCanary(block->first + block->second.bytes));
 }
 
 std::uint64_t Memory::IdOf(const void* address) const {
   const auto* block = Find(address);
   return block != nullptr && address < block->first + block->second.bytes ? block->second.id : 0;
+}
+
+Memory::PoolBlock* Memory::InPool(const void* address) {
+  const auto block = pool_.lower_bound(static_cast<const char*>(address));
+  return block != pool_.end() && address < block->first + block->second.bytes ? &block->second
+                                                                              : nullptr;
 }
 
 const Memory::Blocks::value_type* Memory::Find(const void* address) const {
@@ -212,6 +224,7 @@ bool Memory::InReservation(const void* address) const {
 }
 
 void Memory::Protect(int protection) {
+  if (!Hostile()) return;
   mprotect(heap_, heap_used_, protection);
   for (const auto& [start, bytes] : accessible_) mprotect(start, bytes, protection);
 }

@@ -51,11 +51,22 @@ class Memory {
   bool RedZonesIntact(const void* address) const;
   std::uint64_t IdOf(const void* address) const;  // 0 if nothing is allocated there.
 
+  // What cudaMallocAsync has given out, other than to graphs. It is remembered after it is freed.
+  struct PoolBlock {
+    std::size_t bytes;
+    bool freed = false;
+  };
+  void AddToPool(const void* address, std::size_t bytes) {
+    pool_[static_cast<const char*>(address)] = {bytes};
+  }
+  PoolBlock* InPool(const void* address);
+
   std::size_t device_bytes() const { return device_bytes_; }
   std::size_t pinned_bytes() const { return pinned_bytes_; }
 
   // Named in the report if device work touches an unmapped page; empty while the host runs.
   std::string running;
+  std::size_t peak_bytes = 0;
 
  private:
   enum class Kind : std::uint8_t { kHeap, kPinned, kMapped, kMappedWithoutAccess };
@@ -72,9 +83,11 @@ class Memory {
   bool InReservation(const void* address) const;
   void Protect(int protection);
 
+  std::size_t heap_bytes_;
   char* heap_;
   std::size_t heap_used_ = 0;
   Blocks blocks_;
+  std::map<const char*, PoolBlock, std::greater<>> pool_;
   std::map<char*, std::size_t> reservations_;
   std::map<char*, std::size_t> accessible_;
   std::size_t device_bytes_ = 0;

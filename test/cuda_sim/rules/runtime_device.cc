@@ -33,8 +33,9 @@ ErrorText TextOf(cudaError_t error) {
     CASE(cudaErrorNotReady, "not ready");
     CASE(cudaErrorIllegalAddress, "illegal memory access");
     CASE(cudaErrorNotPermitted, "not permitted");
-    CASE(cudaErrorStreamCaptureUnsupported, "not permitted during capture");
-    CASE(cudaErrorStreamCaptureInvalidated, "the capture has already failed");
+    CASE(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing");
+    CASE(cudaErrorStreamCaptureInvalidated,
+         "operation failed due to a previous error during capture");
     CASE(cudaErrorStreamCaptureMerge, "would merge two captures");
     CASE(cudaErrorStreamCaptureUnmatched, "the capture began on another stream");
     CASE(cudaErrorStreamCaptureUnjoined, "the capture has unjoined work");
@@ -42,6 +43,10 @@ ErrorText TextOf(cudaError_t error) {
     CASE(cudaErrorStreamCaptureImplicit, "the legacy stream would depend on a capture");
     CASE(cudaErrorCapturedEvent, "the event was recorded during capture");
     CASE(cudaErrorStreamCaptureWrongThread, "the capture began on another thread");
+    CASE(cudaErrorGraphExecUpdateFailure, "the graph cannot be updated to match");
+    CASE(cudaErrorCudartUnloading, "the runtime has shut down");
+    CASE(cudaErrorDeviceUninitialized, "the thread has no context");
+    CASE(cudaErrorNotSupported, "not supported");
     default:
       return {"cudaErrorUnknown", "unknown error"};
   }
@@ -65,11 +70,10 @@ cudaError_t cudaGetLastError() {
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  return Call(__func__, [&] { *version = CUDART_VERSION; });
-}
-
-cudaError_t cudaRuntimeGetVersion(int* version) {
-  return Call(__func__, [&] { *version = CUDART_VERSION; });
+  return Call(__func__, [&] {
+    const int chosen = TheMachine().options.driver_version;
+    *version = chosen != 0 ? chosen : CUDART_VERSION;
+  });
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
@@ -88,14 +92,15 @@ cudaError_t cudaInitDevice(int device, unsigned /*device_flags*/, unsigned /*fla
   return Call(__func__, [&] { Expect(device == 0, cudaErrorInvalidDevice); });
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return Call(__func__, [&] {
-    Expect(device == 0, cudaErrorInvalidDevice);
-    *properties = {.name = "CUDA simulator (no GPU; its times are virtual)"};
-    properties->totalGlobalMem = Options().memory_bytes;
-    properties->major = 9;
+    if (least != nullptr) *least = 0;
+    if (greatest != nullptr) *greatest = -5;
   });
 }
+
+// Programs call it last, to flush their work. Nothing is freed.
+cudaError_t cudaDeviceReset() { return cudaDeviceSynchronize(); }
 
 cudaError_t cudaProfilerStart() {
   return Call(__func__, [] {});

@@ -4,7 +4,7 @@
 #include <array>
 #include <variant>
 
-#include "kernels.h"
+#include "launch.h"
 #include "machine.h"
 #include "streams.h"
 
@@ -43,10 +43,30 @@ const T& Description(cudaGraphNode_t node) {
   return *description;
 }
 
+// An update may change kernels, grids and arguments, but no edge, no node's type, and not the kinds
+// of memory that a copy is between.
+cudaGraphExecUpdateResult UpdateResult(const CUgraph_st& was, const CUgraph_st& now) {
+  if (!std::ranges::equal(was.nodes, now.nodes, {}, &CUgraphNode_st::after,
+                          &CUgraphNode_st::after)) {
+    return cudaGraphExecUpdateErrorTopologyChanged;
+  }
+  for (std::size_t i = 0; i < now.nodes.size(); ++i) {
+    const auto& before = was.nodes[i].work.description;
+    const auto& after = now.nodes[i].work.description;
+    if (before.index() != after.index()) return cudaGraphExecUpdateErrorNodeTypeChanged;
+    const auto* copy = std::get_if<cudaMemcpy3DParms>(&after);
+    if (copy != nullptr && copy->kind != std::get<cudaMemcpy3DParms>(before).kind) {
+      return cudaGraphExecUpdateErrorParametersChanged;
+    }
+  }
+  return cudaGraphExecUpdateSuccess;
+}
+
 void EnqueueFor(cudaGraphExec_t handle, cudaStream_t stream_handle, bool run) {
   CUgraphExec_st& executable = Use(handle);
   CUstream_st& stream = Resolve(stream_handle);
   ForbidWhileCapturing(stream);
+  if (run) TheMachine().last_launched = executable.graph;
   executable.last_launch = Enqueue(
       stream, [run, graph = executable.graph] { return run ? RunGraph(*graph) : 0.0; },
       executable.last_launch);
@@ -63,8 +83,27 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long flags) {
   return Call(__func__, [&] {
     UnsafeCall();
-    Expect(flags == 0);
+    // PyTorch asks for these two, which matter only to memory nodes and to priorities.
+    Expect((flags & ~(cudaGraphInstantiateFlagAutoFreeOnLaunch |
+                      cudaGraphInstantiateFlagUseNodePriority)) == 0);
     *executable = NewHandle(CUgraphExec_st{std::make_shared<CUgraph_st>(Use(graph))});
+  });
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long flags) {
+  return cudaGraphInstantiate(executable, graph, flags);
+}
+
+// Launches that are already queued keep the graph that they were given.
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t executable, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* info) {
+  return Call(__func__, [&] {
+    Expect(info != nullptr);
+    UnsafeCall();
+    *info = {UpdateResult(*Use(executable).graph, Use(graph))};
+    Expect(info->result == cudaGraphExecUpdateSuccess, cudaErrorGraphExecUpdateFailure);
+    executable->graph = std::make_shared<CUgraph_st>(*graph);
   });
 }
 
@@ -130,7 +169,8 @@ cudaError_t cudaGraphNodeGetType(cudaGraphNode_t node, cudaGraphNodeType* type) 
 cudaError_t cudaGraphKernelNodeGetParams(cudaGraphNode_t node, cudaKernelNodeParams* parameters) {
   return Call(__func__, [&] {
     KernelLaunch& launch = *Description<std::shared_ptr<KernelLaunch>>(node);
-    Expect(launch.function.address != nullptr, cudaErrorInvalidDeviceFunction);
+    Expect(launch.function.address != nullptr && !TheMachine().options.foreign_runtime,
+           cudaErrorInvalidDeviceFunction);
     *parameters = {const_cast<void*>(launch.function.address), launch.grid, launch.block,
                    static_cast<unsigned>(launch.shared_bytes), launch.arguments.data()};
   });

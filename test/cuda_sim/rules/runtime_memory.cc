@@ -1,5 +1,6 @@
 // The runtime's calls that allocate, copy and fill.
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -11,43 +12,93 @@ using namespace cuda_sim;
 
 namespace {
 
+std::set<void*>& Managed() {
+  static auto* const managed = new std::set<void*>;
+  return *managed;
+}
+
 // Pageable memory is the program's own affair; the rest must be allocated when it is touched.
 bool IsValid(const void* address, Space space, std::size_t bytes) {
   return space == Space::kPageable ? address != nullptr : TheMemory().Covers(address, bytes);
 }
 
-double RunCopy(void* to, Space to_space, const void* from, Space from_space, std::size_t bytes) {
-  if (IsValid(to, to_space, bytes) && IsValid(from, from_space, bytes)) {
-    std::memmove(to, from, bytes);
-  } else {
-    RaiseFault("a copy ran past its allocation, or after it was freed");
+// A copy of one row or of many, with its position worked into its addresses.
+struct Copy {
+  explicit Copy(const cudaMemcpy3DParms& given)
+      : to(Start(given.dstPtr, given.dstPos)),
+        from(Start(given.srcPtr, given.srcPos)),
+        extent(given.extent),
+        to_space(TheMemory().SpaceOf(to.ptr)),
+        from_space(TheMemory().SpaceOf(from.ptr)) {}
+
+  static char* Row(const cudaPitchedPtr& memory, std::size_t y, std::size_t z) {
+    return static_cast<char*>(memory.ptr) + (z * memory.ysize + y) * memory.pitch;
   }
-  return TheMachine().options.work_us;
+  static cudaPitchedPtr Start(cudaPitchedPtr memory, cudaPos at) {
+    memory.ptr = Row(memory, at.y, at.z) + at.x;
+    return memory;
+  }
+
+  double Run() const {
+    const bool moves = TheMachine().options.hostile || to_space != from_space;
+    for (std::size_t row = 0; row < extent.height * extent.depth; ++row) {
+      char* target = Row(to, row % extent.height, row / extent.height);
+      const char* source = Row(from, row % extent.height, row / extent.height);
+      if (!IsValid(target, to_space, extent.width) || !IsValid(source, from_space, extent.width)) {
+        RaiseFault("a copy ran past its allocation, or after it was freed");
+        break;
+      }
+      if (moves) std::memmove(target, source, extent.width);
+    }
+    return TheMachine().options.work_us;
+  }
+
+  cudaPitchedPtr to, from;
+  cudaExtent extent;
+  Space to_space, from_space;
+};
+
+cudaMemcpy3DParms Rows(void* to, std::size_t to_pitch, const void* from, std::size_t from_pitch,
+                       std::size_t width, std::size_t height, cudaMemcpyKind kind) {
+  return {.srcPtr = {const_cast<void*>(from), from_pitch, width, height},
+          .dstPtr = {to, to_pitch, width, height},
+          .extent = {width, height, 1},
+          .kind = kind};
 }
 
-void SubmitCopy(CUstream_st& stream, void* to, const void* from, std::size_t bytes,
-                cudaMemcpyKind kind) {
-  if (bytes == 0) return;
-  const Space to_space = TheMemory().SpaceOf(to);
-  const Space from_space = TheMemory().SpaceOf(from);
-  const auto actual = static_cast<cudaMemcpyKind>((to_space == Space::kDevice ? 1 : 0) +
-                                                  (from_space == Space::kDevice ? 2 : 0));
-  Expect(to != nullptr && from != nullptr && (kind == actual || kind == cudaMemcpyDefault));
+void SubmitCopy(CUstream_st& stream, const cudaMemcpy3DParms& given) {
+  const auto [width, height, depth] = given.extent;
+  if (width * height * depth == 0) return;
+  if (given.srcArray != nullptr || given.dstArray != nullptr) Die("CUDA arrays are not simulated");
+  Expect(given.dstPtr.ptr != nullptr && given.srcPtr.ptr != nullptr);
+  Copy copy(given);
+  const auto actual = static_cast<cudaMemcpyKind>((copy.to_space == Space::kDevice ? 1 : 0) +
+                                                  (copy.from_space == Space::kDevice ? 2 : 0));
+  Expect(given.kind == actual || given.kind == cudaMemcpyDefault ||
+         (!Managed().empty() &&
+          (copy.to_space == Space::kPinned || copy.from_space == Space::kPinned)));
 
-  if (!stream.capture && from_space == Space::kPageable && to_space == Space::kDevice) {
-    const char* source = static_cast<const char*>(from);
-    Enqueue(stream, [=, staged = std::vector<char>(source, source + bytes)] {
-      return RunCopy(to, to_space, staged.data(), from_space, bytes);
+  if (!stream.capture && copy.from_space == Space::kPageable && copy.to_space == Space::kDevice) {
+    const char* end = Copy::Row(copy.from, height - 1, depth - 1) + width;
+    Enqueue(stream, [copy, staged = std::vector<char>(static_cast<const char*>(copy.from.ptr),
+                                                      end)]() mutable {
+      copy.from.ptr = staged.data();
+      return copy.Run();
     });
     return;
   }
-  cudaMemcpy3DParms copy{};
-  copy.srcPtr.ptr = const_cast<void*>(from);
-  copy.dstPtr.ptr = to;
-  copy.extent = {bytes, 1, 1};
-  copy.kind = kind;
-  Submit(stream, {[=] { return RunCopy(to, to_space, from, from_space, bytes); }, copy});
-  if (!stream.capture && (to_space == Space::kPageable || actual == cudaMemcpyHostToHost)) {
+  Submit(stream, {[copy] { return copy.Run(); }, given});
+  if (!stream.capture && (copy.to_space == Space::kPageable || actual == cudaMemcpyHostToHost)) {
+    Finish(stream);
+  }
+}
+
+// It returns early where it may: from pageable memory to the device, and within the device.
+void CopyOnLegacyStream(const cudaMemcpy3DParms& given) {
+  CUstream_st& stream = Resolve(cudaStreamLegacy);
+  SubmitCopy(stream, given);
+  if (TheMemory().SpaceOf(given.dstPtr.ptr) != Space::kDevice ||
+      TheMemory().SpaceOf(given.srcPtr.ptr) == Space::kPinned) {
     Finish(stream);
   }
 }
@@ -57,7 +108,7 @@ void SubmitFill(CUstream_st& stream, void* to, int value, std::size_t bytes) {
   Expect(TheMemory().SpaceOf(to) != Space::kPageable);
   const auto fill = [=] {
     if (TheMemory().Covers(to, bytes)) {
-      std::memset(to, value, bytes);
+      if (TheMachine().options.hostile) std::memset(to, value, bytes);
     } else {
       RaiseFault("a fill ran past its allocation, or after it was freed");
     }
@@ -93,7 +144,12 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
 cudaError_t cudaFree(void* address) {
   return Call(__func__, [&] {
     UnsafeCall();
-    if (address != nullptr) TheMemory().Free(address);
+    if (TheMemory().SpaceOf(address) == Space::kPinned && Managed().erase(address) > 0) {
+      FinishAllStreams();
+      TheMemory().FreePinned(address);
+    } else if (address != nullptr) {
+      TheMemory().Free(address);
+    }
   });
 }
 
@@ -108,6 +164,14 @@ cudaError_t cudaMallocHost(void** address, size_t bytes) {
   return cudaHostAlloc(address, bytes, 0);
 }
 
+// Like pinned memory, both sides may touch it, and the host sees the results once it has waited.
+cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned /*flags*/) {
+  return Call(__func__, [&] {
+    UnsafeCall();
+    *address = *Managed().insert(TheMemory().AllocatePinned(bytes)).first;
+  });
+}
+
 cudaError_t cudaFreeHost(void* address) {
   return Call(__func__, [&] {
     UnsafeCall();
@@ -118,6 +182,7 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
   return Call(__func__, [&] {
     void* taken = TheMemory().TakeAddress(bytes);
+    if (!Resolve(stream).capture) TheMemory().AddToPool(taken, bytes);
     Submit(Resolve(stream),
            {InStreamOrder("cudaMallocAsync ran out of memory, or ran again without a free",
                           [=] { TheMemory().Commit(taken, bytes); }),
@@ -128,6 +193,7 @@ cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
 
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
   return Call(__func__, [&] {
+    if (Memory::PoolBlock* block = TheMemory().InPool(address)) block->freed = true;
     Submit(Resolve(stream), {InStreamOrder("cudaFreeAsync freed what was not allocated",
                                            [=] { TheMemory().Free(address); }),
                              GraphFree{address}});
@@ -136,17 +202,37 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  return Call(__func__, [&] { SubmitCopy(Resolve(stream), to, from, bytes, kind); });
+  return Call(__func__,
+              [&] { SubmitCopy(Resolve(stream), Rows(to, bytes, from, bytes, bytes, 1, kind)); });
 }
 
-// It returns early where it may: from pageable memory to the device, and within the device.
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return Call(__func__, [&] { CopyOnLegacyStream(Rows(to, bytes, from, bytes, bytes, 1, kind)); });
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
   return Call(__func__, [&] {
-    CUstream_st& stream = Resolve(cudaStreamLegacy);
-    SubmitCopy(stream, to, from, bytes, kind);
-    if (TheMemory().SpaceOf(to) != Space::kDevice || TheMemory().SpaceOf(from) == Space::kPinned) {
-      Finish(stream);
-    }
+    SubmitCopy(Resolve(stream), Rows(to, to_pitch, from, from_pitch, width, height, kind));
+  });
+}
+
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                         size_t width, size_t height, cudaMemcpyKind kind) {
+  return Call(__func__, [&] {
+    CopyOnLegacyStream(Rows(to, to_pitch, from, from_pitch, width, height, kind));
+  });
+}
+
+cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
+  return Call(__func__, [&] { SubmitCopy(Resolve(stream), *copy); });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return Call(__func__, [&] {
+    *total = TheMachine().options.memory_bytes;
+    *free = *total - std::min(*total, TheMemory().device_bytes());
   });
 }
 
@@ -164,5 +250,6 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
     if (TheMemory().IdOf(address) == 0) return;
     const bool on_device = TheMemory().SpaceOf(address) == Space::kDevice;
     attributes->type = on_device ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
+    attributes->devicePointer = const_cast<void*>(address);
   });
 }

@@ -26,6 +26,12 @@ CUstream_st& UseOutsideCapture(cudaStream_t handle) {
   return stream;
 }
 
+cudaStreamCaptureStatus StatusOf(const CUstream_st& stream) {
+  if (!stream.capture) return cudaStreamCaptureStatusNone;
+  return stream.capture->invalid ? cudaStreamCaptureStatusInvalidated
+                                 : cudaStreamCaptureStatusActive;
+}
+
 bool EverythingLeadsTo(const std::set<std::size_t>& frontier, const CUgraph_st& graph) {
   std::vector<bool> joined(graph.nodes.size());
   for (const std::size_t node : frontier) joined[node] = true;
@@ -38,10 +44,25 @@ bool EverythingLeadsTo(const std::set<std::size_t>& frontier, const CUgraph_st& 
 
 }  // namespace
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  return Call(__func__, [&] {
-    *stream = NewHandle(CUstream_st{.blocking = flags != cudaStreamNonBlocking});
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  return Call("cudaStreamCreateWithFlags", [&] {
+    *stream =
+        NewHandle(CUstream_st{.blocking = flags != cudaStreamNonBlocking, .priority = priority});
     AllStreams().insert(*stream);
+  });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
+  return Call(__func__, [&] { *priority = ResolveForQuery(stream).priority; });
+}
+
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  return Call(__func__, [&] {
+    *flags = ResolveForQuery(stream).blocking ? cudaStreamDefault : cudaStreamNonBlocking;
   });
 }
 
@@ -50,7 +71,10 @@ cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWith
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return Call(__func__, [&] {
     CUstream_st& stream = Use(handle);
-    if (stream.capture) Die("a stream was destroyed during its capture");
+    // A stream that only joined the capture may go: its nodes stay, and must still be waited for.
+    if (stream.capture && stream.capture->origin == &stream) {
+      Die("a stream was destroyed before its capture had ended");
+    }
     // Its work still has to happen, by the time that the whole device is waited for.
     static CUstream_st& orphans = **AllStreams().insert(new CUstream_st{.blocking = false}).first;
     if (!stream.queue.empty()) Enqueue(orphans, nullptr, stream.queue.back());
@@ -107,6 +131,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
   });
 }
 
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  if (flags != cudaEventRecordDefault) Die("external event nodes are not simulated");
+  return cudaEventRecord(event, stream);
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t event_handle,
                                 unsigned flags) {
   return Call(__func__, [&] {
@@ -161,8 +190,9 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
     Expect(handle != nullptr && handle != cudaStreamLegacy, cudaErrorStreamCaptureUnsupported);
     CUstream_st& stream = Resolve(handle);
     Expect(!stream.capture, cudaErrorIllegalState);
-    stream.capture =
-        std::make_shared<Capture>(Capture{{}, &stream, mode, std::this_thread::get_id()});
+    static unsigned long long last_id = 0;
+    stream.capture = std::make_shared<Capture>(
+        Capture{NewHandle<CUgraph_st>(), &stream, mode, std::this_thread::get_id(), ++last_id});
   });
 }
 
@@ -176,35 +206,63 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
     Expect(capture->mode == cudaStreamCaptureModeRelaxed ||
                capture->thread == std::this_thread::get_id(),
            cudaErrorStreamCaptureWrongThread);
-    const bool joined = EverythingLeadsTo(origin.frontier, capture->graph);
+    const bool joined = EverythingLeadsTo(origin.frontier, *capture->graph);
     for (CUstream_st* member : AllStreams()) {
       if (member->capture != capture) continue;
       member->capture = nullptr;
       member->frontier.clear();
     }
+    if (!TheMachine().fault.empty() || capture->invalid || !joined) DeleteHandle(capture->graph);
     ExpectNoFault();
     Expect(!capture->invalid, cudaErrorStreamCaptureInvalidated);
     Expect(joined, cudaErrorStreamCaptureUnjoined);
-    *graph = NewHandle(std::move(capture->graph));
+    *graph = capture->graph;
   });
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
-  return Call(__func__, [&] {
-    const auto& capture = Resolve(handle).capture;
-    *status = cudaStreamCaptureStatusNone;
-    if (capture) {
-      *status =
-          capture->invalid ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
-    }
-  });
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return Call(__func__, [&] { *status = StatusOf(ResolveForQuery(stream)); });
 }
 
-// The names that `--default-stream per-thread` gives to the calls that our tests make that way.
+// The call has had three signatures. PyTorch's wheels may be built for another than our toolkit.
 // NOLINTBEGIN(readability-identifier-naming)
-extern "C" cudaError_t cudaLaunchKernel_ptsz(const void* function, dim3 grid, dim3 block,
-                                             void** arguments, size_t shared, cudaStream_t stream) {
-  return cudaLaunchKernel(function, grid, block, arguments, shared,
-                          stream != nullptr ? stream : cudaStreamPerThread);
+extern "C" cudaError_t cudaStreamGetCaptureInfo_v3(cudaStream_t handle,
+                                                   cudaStreamCaptureStatus* status,
+                                                   unsigned long long* id, cudaGraph_t* graph,
+                                                   const cudaGraphNode_t** last_nodes,
+                                                   const cudaGraphEdgeData** edges, size_t* count) {
+  return Call("cudaStreamGetCaptureInfo", [&] {
+    const CUstream_st& stream = ResolveForQuery(handle);
+    *status = StatusOf(stream);
+    if (*status != cudaStreamCaptureStatusActive) return;
+    // The arrays are lent until the next call.
+    thread_local std::vector<cudaGraphNode_t> nodes;
+    thread_local std::vector<cudaGraphEdgeData> plain_edges;
+    nodes.clear();
+    for (const std::size_t i : stream.frontier) nodes.push_back(&stream.capture->graph->nodes[i]);
+    plain_edges.resize(nodes.size());
+    if (id != nullptr) *id = stream.capture->id;
+    if (graph != nullptr) *graph = stream.capture->graph;
+    if (last_nodes != nullptr) *last_nodes = nodes.data();
+    if (edges != nullptr) *edges = plain_edges.data();
+    if (count != nullptr) *count = nodes.size();
+  });
+}
+
+extern "C" cudaError_t cudaStreamGetCaptureInfo_v2(cudaStream_t stream,
+                                                   cudaStreamCaptureStatus* status,
+                                                   unsigned long long* id, cudaGraph_t* graph,
+                                                   const cudaGraphNode_t** last_nodes,
+                                                   size_t* count) {
+  return cudaStreamGetCaptureInfo_v3(stream, status, id, graph, last_nodes, nullptr, count);
+}
+
+#undef cudaStreamGetCaptureInfo
+extern "C" cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                                cudaStreamCaptureStatus* status,
+                                                unsigned long long* id, cudaGraph_t* graph,
+                                                const cudaGraphNode_t** last_nodes,
+                                                const cudaGraphEdgeData** edges, size_t* count) {
+  return cudaStreamGetCaptureInfo_v3(stream, status, id, graph, last_nodes, edges, count);
 }
 // NOLINTEND(readability-identifier-naming)

@@ -45,13 +45,21 @@ CUstream_st& Resolve(cudaStream_t handle) {
   return LegacyStream();
 }
 
+CUstream_st& ResolveForQuery(cudaStream_t handle) {
+  if (handle != nullptr && handle != cudaStreamLegacy) return Resolve(handle);
+  for (const CUstream_st* stream : AllStreams()) {
+    Expect(!stream->blocking || !stream->capture, cudaErrorStreamCaptureImplicit);
+  }
+  return LegacyStream();
+}
+
 void Submit(CUstream_st& stream, Work work) {
   if (!stream.capture) {
     Enqueue(stream, std::move(work.run));
     return;
   }
   Expect(!stream.capture->invalid, cudaErrorStreamCaptureInvalidated);
-  auto& nodes = stream.capture->graph.nodes;
+  auto& nodes = stream.capture->graph->nodes;
   nodes.push_back({std::move(work), {stream.frontier.begin(), stream.frontier.end()}});
   stream.frontier = {nodes.size() - 1};
 }
@@ -73,6 +81,7 @@ std::shared_ptr<Task> Enqueue(CUstream_st& stream, std::function<double()> run,
   }
   std::erase(task->after, nullptr);
   stream.queue.push_back(task);
+  if (!TheMachine().options.hostile) Execute({task});
   return task;
 }
 

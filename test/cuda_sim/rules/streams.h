@@ -18,7 +18,7 @@ struct CUgraphNode_st {
 };
 
 struct CUgraph_st {
-  std::vector<CUgraphNode_st> nodes;
+  std::deque<CUgraphNode_st> nodes;  // A node's address is its handle, and never changes.
   // It runs as soon as it is launched, since other processes wait for it.
   bool urgent = false;
 };
@@ -27,10 +27,11 @@ struct CUgraph_st {
 namespace cuda_sim {
 
 struct Capture {
-  CUgraph_st graph;
+  cudaGraph_t graph;  // Lent out meanwhile, and handed over or destroyed at the end.
   cudaStream_t origin;
   cudaStreamCaptureMode mode;
   std::thread::id thread;
+  unsigned long long id = 0;
   bool invalid = false;
 };
 
@@ -39,6 +40,7 @@ struct Capture {
 // NOLINTBEGIN(readability-identifier-naming)
 struct CUstream_st {
   bool blocking = true;
+  int priority = 0;
   std::deque<std::shared_ptr<cuda_sim::Task>> queue;  // The last is never removed.
   std::shared_ptr<cuda_sim::Capture> capture;
   std::set<std::size_t> frontier;  // Under capture: the nodes that the next one comes after.
@@ -57,6 +59,8 @@ namespace cuda_sim {
 
 // The stream behind a handle. Naming the legacy stream breaks any capture of a blocking stream.
 CUstream_st& Resolve(cudaStream_t handle);
+// The same for a mere question, which fails on the legacy stream then, but breaks nothing.
+CUstream_st& ResolveForQuery(cudaStream_t handle);
 std::set<CUstream_st*>& AllStreams();
 CUstream_st& LegacyStream();
 

@@ -17,6 +17,14 @@ struct Options {
   bool refuse_epilogues = false;                    // cuBLASLt finds no algorithm for any.
   bool hide_kernel_arguments = false;               // The driver refuses to read kernel nodes.
   bool vary_library_arguments = false;  // cuBLAS kernels get another argument on each call.
+  bool foreign_runtime = false;  // The runtime knows no node's kernel, as for one from another .so.
+  int driver_version = 0;        // As cudaDriverGetVersion gives it; 0 for the toolkit's own.
+  unsigned most_blocks =
+      0;                   // If not 0, grids are cut to it, which a grid-stride loop must survive.
+  bool shut_down = false;  // The process is exiting, and CUDA's own destructors have run.
+  // A hostile device runs work as late as it may, poisons fresh memory, and keeps the host out of
+  // it. The null device is not hostile, and moves bytes only to and from the host.
+  bool hostile = true;
 };
 
 // Finishes or, after a fault, discards all work, forgets the fault, the counts and planned
@@ -25,6 +33,8 @@ struct Options {
 void Reset(const Options& options = {});
 void Configure(const Options& options);
 
+// The host's virtual clock.
+double HostMicroseconds();
 // Time that the host spends on something else.
 void SleepHost(double microseconds);
 

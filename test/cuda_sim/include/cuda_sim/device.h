@@ -2,9 +2,11 @@
 
 #include <vector_types.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 // What a simulated kernel calls into.
 
@@ -24,12 +26,30 @@ struct Parameter {
 };
 
 using Invoker = void (*)(const void* function, void* const* arguments);
-void RegisterKernel(const void* function, std::span<const Parameter> parameters, Invoker invoke);
+// Without a `symbol`, the kernel is named as the program's symbol table has it.
+void RegisterKernel(const void* function, std::span<const Parameter> parameters, Invoker invoke,
+                    const std::string& symbol = "");
 
-void BlockBarrier();
+// Of a block's threads that came to a barrier, how many did, and how many of those voted yes.
+struct Tally {
+  int arrived;
+  int yes;
+};
+Tally BlockBarrier(bool vote = false);
+
+// What the lanes of a warp offered each other. A lane that took no part reads as poison.
+struct WarpValues {
+  unsigned lanes;
+  std::array<std::uint64_t, 32> offered;
+};
 int Lane();
-// Waits for the lanes in `mask`, and returns what `source_lane` offered.
-std::uint64_t Exchange(unsigned mask, std::uint64_t offered, int source_lane);
+// Waits for the lanes in `mask` that are still alive. The result lasts until this lane's next call.
+const WarpValues& Exchange(unsigned mask, std::uint64_t offered);
+// Waits until no other lane can go on, and returns those that have come to this same line.
+unsigned ConvergedLanes(unsigned line);
+
+void* DynamicSharedMemory();
+[[noreturn]] void Trap();
 
 // Nanoseconds since the kernel started. Each reading moves the clock on, and the last one is how
 // long the kernel took.

@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,7 @@ struct CUfunc_st {
   std::vector<cuda_sim::Parameter> parameters;
   const void* address = nullptr;  // Null for a library's kernel, which the runtime does not know.
   cuda_sim::Invoker invoke = nullptr;
+  bool deduced = false;  // `address` is a stand-in's, which calls the template or overload.
 };
 
 namespace cuda_sim {
@@ -37,9 +40,14 @@ struct KernelLaunch {
 
 std::size_t OffsetOfParameter(const CUfunc_st& function, std::size_t index);
 
+// `run` does the kernel's work, and returns its time if it has one of its own. The device faults if
+// the kernel is given memory that it may not use, or writes out of bounds.
+void SubmitKernel(CUstream_st& stream, const std::shared_ptr<KernelLaunch>& launch,
+                  const std::function<std::optional<double>()>& run);
+
 // Submits a kernel of a vendor's library, which `run` stands for. Its arguments are `pointers` and
 // a number that differs on every call, as the bytes of real ones may.
-void SubmitLibraryKernel(CUstream_st& stream, const char* name, std::vector<const void*> pointers,
-                         const std::function<void()>& run);
+void SubmitLibraryKernel(CUstream_st& stream, const std::string& name,
+                         std::vector<const void*> pointers, const std::function<void()>& run);
 
 }  // namespace cuda_sim

@@ -1,0 +1,7 @@
+// Takes the place of the back end's own file, so that its ledger reads the virtual clock.
+
+#include "host_clock.h"
+
+#include "cuda_sim/control.h"
+
+double stepgraph::cuda::HostMicroseconds() { return cuda_sim::HostMicroseconds(); }
