@@ -2,6 +2,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <type_traits>
@@ -19,6 +20,8 @@ namespace stepgraph {
 namespace {
 
 constexpr std::size_t kMaxPlans = 4096;
+// cuBLASLt takes fewer than 65,536 batches. A multiple of 1,024 keeps each part's alignment.
+constexpr std::int64_t kBatchesPerCall = std::int64_t{63} * 1024;
 
 void Check(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -65,7 +68,6 @@ Layout MakeLayout(std::int64_t rows, std::int64_t columns, bool transposed, std:
         "cublasLtMatrixLayoutCreate");
   Layout layout(created);
   if (batches > 1) {
-    Require(batches <= INT32_MAX, "a matrix product may have at most %d batches", INT32_MAX);
     Set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
     Set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);
   }
@@ -217,8 +219,21 @@ class Library {
 bool MultiplyOnCuda(const Stream& stream, const Gemm& gemm) {
   const cuda::CurrentDevice current(stream);
   std::shared_ptr<void>& library = stream.impl().workspace;
-  if (!library) library = std::make_shared<Library>(stream.device());
-  return static_cast<Library*>(library.get())->Multiply(stream, gemm);
+  if (!library) {
+    library.reset(new Library(stream.device()), [](const Library* unused) {
+      if (!internal::CudaHasShutDown()) delete unused;
+    });
+  }
+  bool fused = false;
+  for (std::int64_t first = 0; first < gemm.batches; first += kBatchesPerCall) {
+    Gemm part = gemm;
+    part.batches = std::min(gemm.batches - first, kBatchesPerCall);
+    part.a.data += first * gemm.m * gemm.k;
+    part.b.data += first * gemm.k * gemm.n;
+    part.c += first * gemm.m * gemm.n;
+    fused = static_cast<Library*>(library.get())->Multiply(stream, part);
+  }
+  return fused;
 }
 
 }  // namespace stepgraph

@@ -141,3 +141,10 @@ CurrentDevice::~CurrentDevice() {
 }
 
 }  // namespace stepgraph::cuda
+
+bool stepgraph::internal::CudaHasShutDown() {
+  int device = 0;
+  const cudaError_t status = cudaGetDevice(&device);
+  cuda::Ignore(status);
+  return status == cudaErrorCudartUnloading;
+}

@@ -35,7 +35,7 @@ class CublasHandle {
         : stream(stream),
           workspace(stream.device(), internal::CublasWorkspaceBytes(stream.device())) {}
     ~Impl() override {
-      if (handle != nullptr) cublasDestroy(handle);
+      if (handle != nullptr && !internal::CudaHasShutDown()) cublasDestroy(handle);
     }
 
     Stream stream;

@@ -40,6 +40,10 @@ void Check(cudaError_t status, const char* what);
 
 namespace stepgraph::internal {
 
+// True while static objects that are older than CUDA are destroyed. NVIDIA's libraries have shut
+// down by then, and may crash if they are called.
+bool CudaHasShutDown();
+
 // What NVIDIA advises: 32 MiB from Hopper on, and otherwise 4.
 inline std::size_t CublasWorkspaceBytes(Device device) {
   return std::size_t{device.info().compute_capability >= 90 ? 32U : 4U} << 20;
