@@ -26,7 +26,7 @@ BufferWatch::BufferWatch(DeviceImpl& device, std::span<const Node> nodes)
       if (const std::uint64_t id = device.owned.Find(address).id) {
         ours.try_emplace(id, address);
       } else if (const std::uint64_t driver_id = device.AllocationId(address)) {
-        foreign.try_emplace(driver_id, address);
+        if (!device.IsFromPool(address)) foreign.try_emplace(driver_id, address);
       }
     }
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "address_range.h"
 #include "driver.h"
@@ -15,6 +16,16 @@
 
 namespace stepgraph::cuda {
 namespace {
+
+constexpr int kOldestDriver = 12040;
+
+// The runtime gives a thread a context at its first call that needs one, but the driver's functions
+// do not. A context of the user's own counts.
+bool ThisThreadHasContext() {
+  thread_local CUcontext context = nullptr;
+  if (context == nullptr) Check(Driver::Get().get_context(&context), "cuCtxGetCurrent");
+  return context != nullptr;
+}
 
 class CudaDevice final : public internal::DeviceImpl {
  public:
@@ -31,6 +42,14 @@ class CudaDevice final : public internal::DeviceImpl {
     if (info.compute_capability < 75) {
       Fail(ErrorCode::kUnavailable, "%s is sm_%d, and stepgraph needs sm_75 (Turing) or newer",
            info.name, info.compute_capability);
+    }
+    if (info.driver_version < kOldestDriver) {
+      Fail(ErrorCode::kUnavailable,
+           "the NVIDIA driver supports CUDA %s, and stepgraph needs %s (driver 550) or newer to "
+           "read "
+           "a graph's kernels",
+           internal::CudaVersionText(info.driver_version),
+           internal::CudaVersionText(kOldestDriver));
     }
     // The driver's functions need the context, which the runtime would otherwise create late.
     if (const cudaError_t status = cudaInitDevice(ordinal, 0, 0); status != cudaSuccess) {
@@ -70,9 +89,17 @@ class CudaDevice final : public internal::DeviceImpl {
 
   std::uint64_t AllocationId(const void* address) override {
     unsigned long long id = 0;
-    const CUresult result = Driver::Get().get_pointer_attribute(
-        &id, CU_POINTER_ATTRIBUTE_BUFFER_ID, reinterpret_cast<CUdeviceptr>(address));
-    return result == CUDA_SUCCESS ? id + 1 : 0;
+    const CUresult result = AskAbout(address, CU_POINTER_ATTRIBUTE_BUFFER_ID, &id);
+    if (result == CUDA_ERROR_INVALID_VALUE) return 0;  // No allocation holds the address.
+    Check(result, "cuPointerGetAttribute");
+    return id + 1;
+  }
+
+  bool IsFromPool(const void* address) override {
+    CUmemoryPool pool = nullptr;
+    const CUresult result =
+        AskAbout(address, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, static_cast<void*>(&pool));
+    return result == CUDA_SUCCESS && pool != nullptr;
   }
 
   double NowMicroseconds() override { return HostMicroseconds(); }
@@ -80,6 +107,14 @@ class CudaDevice final : public internal::DeviceImpl {
   void SetProfiling(bool on) override {
     const CurrentDevice current(info.ordinal);
     Check(on ? cudaProfilerStart() : cudaProfilerStop(), "starting or stopping the profiler");
+  }
+
+ private:
+  CUresult AskAbout(const void* address, CUpointer_attribute attribute, void* answer) const {
+    std::optional<CurrentDevice> current;
+    if (!ThisThreadHasContext()) current.emplace(info.ordinal);
+    return Driver::Get().get_pointer_attribute(answer, attribute,
+                                               reinterpret_cast<CUdeviceptr>(address));
   }
 };
 
@@ -127,13 +162,13 @@ Stream Borrow(cudaStream_t stream, cudaStream_t null_stream) {
 CurrentDevice::CurrentDevice(int ordinal) {
   int current = 0;
   Check(cudaGetDevice(&current), "cudaGetDevice");
-  if (current == ordinal) return;
+  if (current == ordinal && ThisThreadHasContext()) return;
   // Going back to a device that nothing has used would create a context there, at great cost.
   unsigned flags = 0;
   int in_use = 0;
   Check(Driver::Get().get_context_state(current, &flags, &in_use), "cuDevicePrimaryCtxGetState");
   Check(cudaSetDevice(ordinal), "cudaSetDevice");
-  if (in_use != 0) previous_ = current;
+  if (in_use != 0 && current != ordinal) previous_ = current;
 }
 
 CurrentDevice::~CurrentDevice() {

@@ -9,41 +9,38 @@ namespace {
 
 // The version selects the function's ABI. Ours are the same from their introduction to 12.4.
 template <typename Function>
-bool Find(Function& function, const char* name, [[maybe_unused]] unsigned version) {
+void Find(Function& function, const char* name) {
   void* address = nullptr;
 #if CUDART_VERSION >= 12050
-  Ignore(cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, nullptr));
+  Ignore(cudaGetDriverEntryPointByVersion(name, &address, 12040, cudaEnableDefault, nullptr));
 #else
   Ignore(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr));
 #endif
+  if (address == nullptr) {
+    Fail(ErrorCode::kUnavailable, "could not find %s in the NVIDIA driver", name);
+  }
   function = reinterpret_cast<Function>(address);
-  return address != nullptr;
 }
 
 Driver Load() {
-  const auto need = [](auto& function, const char* name) {
-    if (Find(function, name, 12000)) return;
-    Fail(ErrorCode::kUnavailable, "could not find %s in the NVIDIA driver", name);
-  };
   Driver driver{};
-  need(driver.get_attribute, "cuDeviceGetAttribute");
-  need(driver.get_context_state, "cuDevicePrimaryCtxGetState");
-  need(driver.get_pointer_attribute, "cuPointerGetAttribute");
-  need(driver.get_granularity, "cuMemGetAllocationGranularity");
-  need(driver.reserve, "cuMemAddressReserve");
-  need(driver.unreserve, "cuMemAddressFree");
-  need(driver.create, "cuMemCreate");
-  need(driver.release, "cuMemRelease");
-  need(driver.map, "cuMemMap");
-  need(driver.unmap, "cuMemUnmap");
-  need(driver.set_access, "cuMemSetAccess");
-  if (!Find(driver.get_kernel_node, "cuGraphKernelNodeGetParams", 12000) ||
-      !Find(driver.function_name, "cuFuncGetName", 12030) ||
-      !Find(driver.kernel_name, "cuKernelGetName", 12030) ||
-      !Find(driver.function_parameter, "cuFuncGetParamInfo", 12040) ||
-      !Find(driver.kernel_parameter, "cuKernelGetParamInfo", 12040)) {
-    driver.get_kernel_node = nullptr;
-  }
+  Find(driver.get_attribute, "cuDeviceGetAttribute");
+  Find(driver.get_context, "cuCtxGetCurrent");
+  Find(driver.get_context_state, "cuDevicePrimaryCtxGetState");
+  Find(driver.get_pointer_attribute, "cuPointerGetAttribute");
+  Find(driver.get_granularity, "cuMemGetAllocationGranularity");
+  Find(driver.reserve, "cuMemAddressReserve");
+  Find(driver.unreserve, "cuMemAddressFree");
+  Find(driver.create, "cuMemCreate");
+  Find(driver.release, "cuMemRelease");
+  Find(driver.map, "cuMemMap");
+  Find(driver.unmap, "cuMemUnmap");
+  Find(driver.set_access, "cuMemSetAccess");
+  Find(driver.get_kernel_node, "cuGraphKernelNodeGetParams");
+  Find(driver.function_name, "cuFuncGetName");
+  Find(driver.kernel_name, "cuKernelGetName");
+  Find(driver.function_parameter, "cuFuncGetParamInfo");
+  Find(driver.kernel_parameter, "cuKernelGetParamInfo");
   return driver;
 }
 

@@ -8,10 +8,11 @@ namespace stepgraph::cuda {
 // The driver's functions that the runtime has no equivalent of. They are looked up rather than
 // linked, so that programs start on machines without a driver.
 struct Driver {
-  // Throws kUnavailable if the driver lacks one of the memory functions.
+  // Throws kUnavailable if the driver lacks one.
   static const Driver& Get();
 
   PFN_cuDeviceGetAttribute_v2000 get_attribute;
+  PFN_cuCtxGetCurrent_v4000 get_context;
   PFN_cuDevicePrimaryCtxGetState_v7000 get_context_state;
   PFN_cuPointerGetAttribute_v4000 get_pointer_attribute;
   PFN_cuMemGetAllocationGranularity_v10020 get_granularity;
@@ -23,7 +24,7 @@ struct Driver {
   PFN_cuMemUnmap_v10020 unmap;
   PFN_cuMemSetAccess_v10020 set_access;
 
-  // For reading kernel nodes. The first is null unless all are there, as they are from CUDA 12.4.
+  // For reading kernel nodes.
   PFN_cuGraphKernelNodeGetParams_v12000 get_kernel_node;
   PFN_cuFuncGetName_v12030 function_name;
   PFN_cuKernelGetName_v12030 kernel_name;

@@ -77,7 +77,7 @@ KernelReader::Function KernelReader::Inspect(CUgraphNode node,
 Node KernelReader::Read(CUgraphNode node) {
   const Driver& driver = Driver::Get();
   CUDA_KERNEL_NODE_PARAMS launch{};
-  if (driver.get_kernel_node == nullptr || driver.get_kernel_node(node, &launch) != CUDA_SUCCESS) {
+  if (driver.get_kernel_node(node, &launch) != CUDA_SUCCESS) {
     return {.kind = Node::Kind::kKernel, .name = "kernel", .readable = false};
   }
   const void* identity =

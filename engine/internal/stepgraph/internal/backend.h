@@ -103,6 +103,8 @@ class DeviceImpl {
   virtual void Synchronize() = 0;
   // The driver's number, never reused, for the allocation that holds `address` now; 0 if unknown.
   virtual std::uint64_t AllocationId(const void* /*address*/) { return 0; }
+  // Whether the memory came from cudaMallocAsync. Once that is freed, CUDA forbids asking about it.
+  virtual bool IsFromPool(const void* /*address*/) { return false; }
 
   // The host's clock. It belongs to the back end so that a simulated device can bring its own.
   virtual double NowMicroseconds() = 0;
