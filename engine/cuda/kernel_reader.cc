@@ -17,18 +17,30 @@ namespace {
 using internal::ArgumentType;
 using internal::Node;
 
-// The program's own kernels are known to its runtime, by an address outside NVIDIA's libraries.
-bool IsLibraryKernel(CUgraphNode node) {
+bool StartsWithAny(std::string_view text, std::span<const char* const> prefixes) {
+  return std::ranges::any_of(prefixes, [&](const char* each) { return text.starts_with(each); });
+}
+
+// Our copy of the CUDA runtime knows only the kernels that were registered with it. The others are
+// NVIDIA's, or the user's from NVRTC, Triton or a library with its own runtime, and only their
+// names tell them apart. An unfamiliar one counts as the user's, whose changed arguments are
+// errors.
+bool IsLibraryKernel(CUgraphNode node, std::string_view name) {
   cudaKernelNodeParams launch{};
   const cudaError_t status = cudaGraphKernelNodeGetParams(node, &launch);
   Ignore(status);
-  Dl_info owner{};
-  if (status != cudaSuccess || dladdr(launch.func, &owner) == 0) return true;
-  const std::string_view path = owner.dli_fname != nullptr ? owner.dli_fname : "";
-  const std::string_view file = path.substr(path.rfind('/') + 1);
-  constexpr std::array kVendor = {"libcublas", "libcudnn",    "libcufft",    "libcurand",
-                                  "libnccl",   "libcusolver", "libcusparse", "libcutensor"};
-  return std::ranges::any_of(kVendor, [&](const char* name) { return file.starts_with(name); });
+  if (Dl_info owner{}; status == cudaSuccess && dladdr(launch.func, &owner) != 0) {
+    constexpr std::array kFiles = {"libcublas", "libcudnn",    "libcufft",    "libcurand",
+                                   "libnccl",   "libcusolver", "libcusparse", "libcutensor"};
+    const std::string_view path = owner.dli_fname != nullptr ? owner.dli_fname : "";
+    return StartsWithAny(path.substr(path.rfind('/') + 1), kFiles);
+  }
+  constexpr std::array kNames = {"ampere_",  "cask_",   "cudnn",         "cusolver", "cusparse",
+                                 "cutlass",  "gemmSN_", "gemmk1_",       "gemv2N_",  "gemv2T_",
+                                 "gemvNSP_", "magma_",  "nccl",          "nvjet_",   "turing_",
+                                 "volta_",   "xmma",    "internal::gemv"};
+  return StartsWithAny(name, kNames) || name.find("cublas") != std::string_view::npos ||
+         name.find("_xmma_") != std::string_view::npos;
 }
 
 // The arguments of a launch that passed them as one buffer.
@@ -55,7 +67,9 @@ KernelReader::Function KernelReader::Inspect(CUgraphNode node,
   if (named != CUDA_SUCCESS || symbol == nullptr) return {};
 
   const Signature signature = ParseSignature(symbol);
-  Function function{.name = signature.name, .library = IsLibraryKernel(node), .readable = true};
+  Function function{.name = Shortened(signature.name),
+                    .library = IsLibraryKernel(node, signature.name),
+                    .readable = true};
   // The driver gives no count: the first index that it refuses is the end.
   for (std::size_t i = 0, offset = 0, size = 0;
        (by_function ? driver.function_parameter(launch.func, i, &offset, &size)

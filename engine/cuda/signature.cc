@@ -1,5 +1,6 @@
 #include "signature.h"
 
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 #include <cxxabi.h>
 
@@ -51,6 +52,13 @@ ArgumentType TypeOf(std::string_view type) {
 
 }  // namespace
 
+std::string Shortened(const std::string& name) {
+  constexpr std::size_t kLongest = 100;
+  if (name.size() <= kLongest) return name;
+  const auto checksum = static_cast<std::uint32_t>(std::hash<std::string>()(name));
+  return absl::StrFormat("%s... #%08x", name.substr(0, kLongest - 13), checksum);
+}
+
 Signature ParseSignature(const char* symbol) {
   // nvcc puts a prefix before the mangled name of a kernel with internal linkage.
   const std::size_t mangled = std::string_view(symbol).find("_Z");
@@ -63,7 +71,7 @@ Signature ParseSignature(const char* symbol) {
   std::string_view list = SplitOutsideBrackets(text, '(').back();
   if (!list.ends_with(')') || list.size() == text.size()) return {text, std::nullopt};
   std::string_view name = std::string_view(text).substr(0, text.size() - list.size() - 1);
-  if (name.starts_with("void ")) name.remove_prefix(5);
+  name = SplitOutsideBrackets(name, ' ').back();  // A template's begins with its return type.
   // The ops' kernels share one entry point, a template whose first argument names them.
   constexpr std::string_view kEntry = "stepgraph::kernels::Entry<stepgraph::kernels::";
   if (name.starts_with(kEntry)) {

@@ -16,4 +16,7 @@ struct Signature {
 
 Signature ParseSignature(const char* symbol);
 
+// A name of readable length. A checksum stands for what is cut, so that names stay distinct.
+std::string Shortened(const std::string& name);
+
 }  // namespace stepgraph::cuda
