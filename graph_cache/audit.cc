@@ -35,8 +35,13 @@ std::string ValueText(const NodeArgument& argument) {
 }
 
 std::string ArgumentName(const Node& node, std::size_t index) {
-  constexpr std::array kOfCopy = {"the destination", "the source", "the size"};
-  constexpr std::array kOfFill = {"the destination", "the value", "the size"};
+  constexpr std::array kOfCopy = {"the destination",    "the source",
+                                  "the size",           "the height",
+                                  "the depth",          "the destination's pitch",
+                                  "the source's pitch", "the destination's slice",
+                                  "the source's slice"};
+  constexpr std::array kOfFill = {"the destination", "the value", "the size", "the height",
+                                  "the pitch"};
   constexpr std::array kOfCall = {"the function", "the data"};
   switch (node.kind) {
     case Node::Kind::kCopy:

@@ -87,6 +87,24 @@ bool IsPageable(const void* address) {
          attributes.type == cudaMemoryTypeUnregistered;
 }
 
+// One side of a copy, with its position worked into its address. A pitch that the copy never steps
+// by is 0, whatever the driver says.
+struct CopyEnd {
+  CopyEnd(cudaArray_t array, const cudaPitchedPtr& memory, cudaPos at, cudaExtent extent)
+      : row_pitch(extent.height > 1 ? memory.pitch : 0),
+        slice_pitch(extent.depth > 1 ? memory.pitch * memory.ysize : 0) {
+    // An array has no address, so its handle stands in, with a position that is merely distinct.
+    const auto base = reinterpret_cast<std::uintptr_t>(array != nullptr ? array : memory.ptr);
+    const std::size_t offset = array != nullptr ? (at.z << 40) + (at.y << 20)
+                                                : (at.z * memory.ysize + at.y) * memory.pitch;
+    start = reinterpret_cast<const void*>(base + offset + at.x);  // NOLINT(*-no-int-to-ptr)
+  }
+
+  const void* start;
+  std::size_t row_pitch;
+  std::size_t slice_pitch;
+};
+
 class Reader {
  public:
   std::vector<Node> Read(cudaGraph_t graph) {
@@ -130,7 +148,8 @@ class Reader {
         cudaMemsetParams fill{};
         const cudaError_t status = cudaGraphMemsetNodeGetParams(node, &fill);
         return MakeNode(Node::Kind::kFill, "fill", status, fill.dst, fill.value,
-                        fill.width * fill.height * fill.elementSize);
+                        fill.width * fill.height * fill.elementSize, fill.height,
+                        fill.height > 1 ? fill.pitch : 0);
       }
       case cudaGraphNodeTypeHost: {
         cudaHostNodeParams call{};
@@ -162,8 +181,12 @@ class Reader {
   Node ReadCopy(cudaGraphNode_t handle) const {
     cudaMemcpy3DParms copy{};
     const cudaError_t status = cudaGraphMemcpyNodeGetParams(handle, &copy);
-    Node node = MakeNode(Node::Kind::kCopy, "copy", status, copy.dstPtr.ptr, copy.srcPtr.ptr,
-                         copy.extent.width * copy.extent.height * copy.extent.depth);
+    const auto [width, height, depth] = copy.extent;
+    const CopyEnd to(copy.dstArray, copy.dstPtr, copy.dstPos, copy.extent);
+    const CopyEnd from(copy.srcArray, copy.srcPtr, copy.srcPos, copy.extent);
+    Node node =
+        MakeNode(Node::Kind::kCopy, "copy", status, to.start, from.start, width * height * depth,
+                 height, depth, to.row_pitch, from.row_pitch, to.slice_pitch, from.slice_pitch);
     if (!node.readable || copy.kind == cudaMemcpyDeviceToDevice) return node;
     if (copy.kind != cudaMemcpyDeviceToHost && IsPageableEnd(copy.srcPtr.ptr)) {
       node.pageable = Node::Pageable::kSource;
