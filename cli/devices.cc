@@ -35,7 +35,8 @@ Device OpenBest(int local_rank) {
     if (error.code() != ErrorCode::kUnavailable) throw;
     // Whoever has a GPU expects it to be used.
     std::error_code ignored;
-    if (std::filesystem::exists("/dev/nvidiactl", ignored)) {
+    if (std::filesystem::exists("/dev/nvidiactl", ignored) ||
+        std::filesystem::exists("/dev/dxg", ignored)) {  // The second is WSL2's.
       Warn(std::string(error.what()) + "; using the CPU");
     }
   }

@@ -39,8 +39,9 @@ const char* CaptureAdvice(cudaError_t status) {
     case cudaErrorStreamCaptureInvalidated:
       return "the step made a call that cannot be recorded: it synchronized, polled, allocated or "
              "created a library handle, or work went to a default stream (a launch or cudaMemcpy "
-             "without the step's stream, or another thread on the legacy stream). Allocate "
-             "beforehand, pass the step's stream everywhere, and read results after the step";
+             "without the step's stream, or another thread on the legacy stream), or another "
+             "thread synchronized the whole device. Allocate beforehand, pass the step's stream "
+             "everywhere, wait for streams and not for the device, and read results after the step";
     default:
       return nullptr;
   }
@@ -56,7 +57,7 @@ void Check(cudaError_t status, const char* what) {
   if (IsSticky(status)) {
     Fail(ErrorCode::kDeviceLost,
          "work on the GPU failed: %s, noticed in %s. CUDA cannot recover from this, so the process "
-         "must restart; run it under compute-sanitizer to find the kernel",
+         "must restart; to find the kernel, run it under compute-sanitizer --report-api-errors no",
          Describe(status), what);
   }
   if (const char* advice = CaptureAdvice(status)) {
