@@ -44,8 +44,8 @@ host_sources = files(
 toy_libs = []
 vendor_dep = []
 if with_cuda
-  portable_sources += files('cuda/recovery_test.cc', 'cuda/wrapping_test.cc')
-  host_sources += files('cuda/curand_test.cc')
+  portable_sources += files('cuda/recovery_test.cc', 'cuda/vendor_test.cc', 'cuda/wrapping_test.cc')
+  host_sources += files('cuda/curand_test.cc', 'cuda/signature_test.cc')
   toy_kernels = files('support/toy_kernels.cu')
   vendor_dep = dependency('cuda', modules: ['cudart', 'cublas', 'curand'], include_type: 'system')
   toy_deps = [engine_cuda_dep, declare_dependency(include_directories: [test_inc, ops_inc])]

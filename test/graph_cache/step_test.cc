@@ -220,7 +220,7 @@ TEST_P(StepTest, RandomNumbersNeverRepeatUnlessThePositionIsSet) {
   EXPECT_NE(draw().front(), first.front());
 }
 
-TEST_P(StepTest, AForkRunsBesideTheStepAndMustBeJoined) {
+TEST_P(StepTest, AForkGivesTheRightValuesAndMustBeJoined) {
   bool join = true;
   Step step(stream, [&](StepContext& c) {
     auto* scratch = c.Scratch<float>(2);

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "failed_captures.h"
+#include "raw_kernels.h"
 #include "simulated.h"
 #include "stepgraph/cuda/cublas.h"
 #include "stepgraph/graph_cache/region.h"
@@ -67,6 +68,45 @@ TEST_F(Failure, ADifferenceInALibrarysArgumentsOnlyWarnsAndNotOfTheOpsOwnCalls) 
   EXPECT_THAT(Warnings(step.Drain()), IsEmpty());
   Repeat(5, [&] { step.Run({{"x", HostArray(x.data(), {2, 1})}}); });
   EXPECT_THAT(Warnings(step.Drain()), ElementsAre(HasSubstr("a library's kernel")));
+}
+
+TEST_F(Failure, AUsersKernelThatOurRuntimeDoesNotKnowIsNotTakenForALibrarys) {
+  cuda_sim::Configure({.foreign_runtime = true});
+  const Array<> values(device, {1, 1});
+  GraphCache cache(stream);
+  float rate = 1;
+  const auto run = [&] {
+    cache.Run(1,
+              [&](cudaStream_t s) { raw::SgdUpdate(s, values.data(), values.data() + 1, rate); });
+    rate /= 2;
+  };
+  Repeat(2, run);
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, run), HasSubstr("of SgdUpdate was 0.5, now 0.25"));
+}
+
+TEST(Startup, ADriverThatCannotReadGraphsIsRefusedWithTheVersionToGet) {
+  const auto open_old = [] {
+    cuda_sim::Configure({.driver_version = 12020});
+    std::cerr << ErrorOf(ErrorCode::kUnavailable, [] { cuda::Open(); });
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(open_old(), ::testing::ExitedWithCode(0), "CUDA 12.2.*needs 12.4 .driver 550");
+}
+
+TEST(Shutdown, ObjectsThatOutliveCudaLeaveCublasAlone) {
+  const auto outlive = [] {
+    {
+      const Stream stream = cuda::Open().NewStream();
+      const cuda::CublasHandle blas(stream);
+      Step step(stream, [](StepContext& c) { MatMul(c.Input("x"), c.Input("x")); });
+      const float x = 1;
+      step.Run({{"x", HostArray(&x, {1, 1})}});
+      step.Drain();
+      cuda_sim::Configure({.shut_down = true});
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(outlive(), ::testing::ExitedWithCode(0), "");
 }
 
 // The whole life of a step with ops, large inputs and regions. Returns the losses.

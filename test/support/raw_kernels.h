@@ -10,6 +10,10 @@ namespace raw {
 void Increment(cudaStream_t stream, float* value);
 void SgdUpdate(cudaStream_t stream, float* weight, const float* gradient, float rate);
 void SumWithAtomics(cudaStream_t stream, float* sum, const float* values, int count);
+struct Boxed {
+  const void* address;
+};
+void IncrementBeside(cudaStream_t stream, float* value, Boxed unread);
 void LaunchTooManyThreads(cudaStream_t stream, float* value);
 
 // From a file that is compiled with --default-stream per-thread.

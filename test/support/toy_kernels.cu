@@ -17,6 +17,8 @@ namespace {
 
 __global__ void Increment(float* value) { *value += 1; }
 
+__global__ void IncrementBeside(float* value, raw::Boxed /*unread*/) { *value += 1; }
+
 __global__ void SgdUpdate(float* weight, const float* gradient, float rate) {
   *weight -= rate * *gradient;
 }
@@ -29,6 +31,10 @@ __global__ void SumWithAtomics(float* sum, const float* values, int count) {
 }  // namespace
 
 void raw::Increment(cudaStream_t stream, float* value) { ::Increment<<<1, 1, 0, stream>>>(value); }
+
+void raw::IncrementBeside(cudaStream_t stream, float* value, Boxed unread) {
+  ::IncrementBeside<<<1, 1, 0, stream>>>(value, unread);
+}
 
 void raw::SgdUpdate(cudaStream_t stream, float* weight, const float* gradient, float rate) {
   ::SgdUpdate<<<1, 1, 0, stream>>>(weight, gradient, rate);
