@@ -142,15 +142,21 @@ class OpTest : public ::testing::TestWithParam<std::tuple<OpCase, Backend>> {
   Harness harness{op, FreshDevice(std::get<1>(GetParam()))};
 };
 
-INSTANTIATE_TEST_SUITE_P(, OpTest,
-                         ::testing::Combine(::testing::ValuesIn(AllCases()),
-                                            ::testing::ValuesIn(TestedBackends())),
-                         [](const auto& info) {
-                           return std::get<0>(info.param).name + "_" +
-                                  BackendName({std::get<1>(info.param), 0});
-                         });
+using CudaOpTest = OpTest;
 
-TEST_P(OpTest, IsRightAndAgreesWithTheCpuAndReplaysExactly) {
+auto CasesOn(const std::vector<Backend>& backends) {
+  return ::testing::Combine(::testing::ValuesIn(AllCases()), ::testing::ValuesIn(backends));
+}
+
+std::string CaseName(const ::testing::TestParamInfo<OpTest::ParamType>& info) {
+  return std::get<0>(info.param).name + "_" + BackendName({std::get<1>(info.param), 0});
+}
+
+INSTANTIATE_TEST_SUITE_P(, OpTest, CasesOn(TestedBackends()), CaseName);
+INSTANTIATE_TEST_SUITE_P(, CudaOpTest, CasesOn(CudaIfTested()), CaseName);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CudaOpTest);
+
+TEST_P(OpTest, IsRightAndReplaysExactly) {
   const Values eager = harness.Run(harness.values);
   if (op.expected) {
     std::vector<float> expected(eager.front().size());
@@ -160,8 +166,6 @@ TEST_P(OpTest, IsRightAndAgreesWithTheCpuAndReplaysExactly) {
     }
     ExpectClose(eager.front(), expected, 2e-5F);
   }
-  const Values on_cpu = Harness(op, FreshDevice(Backend::kCpu)).Run(harness.values);
-  for (std::size_t i = 0; i < eager.size(); ++i) ExpectClose(eager[i], on_cpu[i], 2e-5F);
 
   // Captured with other values, so that anything frozen shows.
   Values other = harness.values;
@@ -175,6 +179,22 @@ TEST_P(OpTest, IsRightAndAgreesWithTheCpuAndReplaysExactly) {
     std::vector<float> doubled = eager[i];
     for (float& value : doubled) value *= 2;
     ExpectClose(twice[i], doubled, 2e-5F);
+  }
+}
+
+TEST_P(CudaOpTest, AgreesWithTheCpu) {
+  const Values here = harness.Run(harness.values);
+  const Values on_cpu = Harness(op, FreshDevice(Backend::kCpu)).Run(harness.values);
+  for (std::size_t i = 0; i < here.size(); ++i) ExpectClose(here[i], on_cpu[i], 2e-5F);
+}
+
+// No case is large enough to reach the real limit on a grid.
+TEST_P(CudaOpTest, IsRightWithAnyNumberOfBlocks) {
+  const Values expected = harness.Run(harness.values);
+  for (const unsigned blocks : {1, 3}) {
+    if (!LimitBlocks(blocks)) GTEST_SKIP() << "only the simulator can cut a grid down";
+    const Values got = Harness(op, harness.step().stream().device()).Run(harness.values);
+    for (std::size_t i = 0; i < got.size(); ++i) ExpectClose(got[i], expected[i], 2e-5F);
   }
 }
 

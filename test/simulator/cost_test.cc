@@ -1,5 +1,7 @@
 // What a steady replay costs, in things that can be counted.
 
+#include <cuda_runtime.h>
+
 #include <cstdlib>
 #include <new>
 
@@ -50,35 +52,52 @@ class SteadyReplay : public Simulated {
     }
   }
 
-  // Those that queue, allocate or wait, over eight steps.
-  std::map<std::string, int> Calls(bool timed) {
-    Step step = MakeStep(stream, {.in_flight = 8, .time_device = timed});
-    Run(step, 20);
-    step.Drain();
+  // Every call that 100 steps make, once the queue is full and the device is the slower side.
+  static std::map<std::string, int> CallsOf(const std::function<void(int)>& run) {
+    cuda_sim::Configure({.work_us = 1000});
+    run(20);
     cuda_sim::ClearCallCounts();
-    Run(step, 8);
-    std::map<std::string, int> calls = cuda_sim::CallCounts();
-    for (const char* question :
-         {"cudaEventQuery", "cudaGetDevice", "cudaGetLastError", "cudaPeekAtLastError"}) {
-      calls.erase(question);
-    }
-    return calls;
+    run(100);
+    return cuda_sim::CallCounts();
+  }
+
+  std::map<std::string, int> CallsOfStep(bool timed) {
+    Step step = MakeStep(stream, {.time_device = timed});
+    return CallsOf([&](int steps) { Run(step, steps); });
   }
 
   std::vector<float> small = std::vector<float>(8);
   std::vector<float> large = std::vector<float>(64);
 };
 
-TEST_F(SteadyReplay, QueuesSixCallsWhenTimed) {
-  EXPECT_THAT(Calls(true),
-              UnorderedElementsAre(Pair("cudaMemcpyAsync", 16), Pair("cudaGraphLaunch", 8),
-                                   Pair("cudaEventRecord", 24)));
+TEST_F(SteadyReplay, QueuesSixCallsWhenTimedAndMakesSixteenMore) {
+  EXPECT_THAT(CallsOfStep(true),
+              UnorderedElementsAre(Pair("cudaMemcpyAsync", 200), Pair("cudaGraphLaunch", 100),
+                                   Pair("cudaEventRecord", 300), Pair("cudaEventQuery", 200),
+                                   Pair("cudaEventSynchronize", 100),
+                                   Pair("cudaEventElapsedTime", 200), Pair("cudaGetDevice", 1100)));
 }
 
-TEST_F(SteadyReplay, QueuesFourCallsWhenNot) {
-  EXPECT_THAT(Calls(false),
-              UnorderedElementsAre(Pair("cudaMemcpyAsync", 16), Pair("cudaGraphLaunch", 8),
-                                   Pair("cudaEventRecord", 8)));
+TEST_F(SteadyReplay, QueuesFourCallsWhenNotAndMakesEightMore) {
+  EXPECT_THAT(CallsOfStep(false),
+              UnorderedElementsAre(Pair("cudaMemcpyAsync", 200), Pair("cudaGraphLaunch", 100),
+                                   Pair("cudaEventRecord", 100), Pair("cudaEventQuery", 100),
+                                   Pair("cudaEventSynchronize", 100), Pair("cudaGetDevice", 600)));
+}
+
+TEST_F(SteadyReplay, AsksAboutAtMostSixteenOfTheUsersBuffers) {
+  std::vector<float*> buffers(20);
+  for (float*& buffer : buffers) cudaMalloc(&buffer, sizeof(float));
+  for (const auto& [used, asked] : {std::pair(3, 3), {20, 16}}) {
+    GraphCache cache(stream);
+    const auto body = [&, used = used] {
+      for (int i = 0; i < used; ++i) toy::Increment(stream, buffers[i]);
+    };
+    const auto run = [&](int steps) { Repeat(steps, [&] { cache.Run(1, body); }); };
+    EXPECT_EQ(CallsOf(run).at("cuPointerGetAttribute"), 100 * asked);
+    cache.Drain();
+  }
+  for (float* buffer : buffers) cudaFree(buffer);
 }
 
 TEST_F(SteadyReplay, AllocatesNothingOnEitherBackEnd) {

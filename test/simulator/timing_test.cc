@@ -59,6 +59,22 @@ TEST_F(Timing, TheHostsPhasesAddUpToItsTime) {
   }
 }
 
+// The sum above holds however time is shared out, since `other` and `loop` are remainders.
+TEST_F(Timing, EachCallsTimeGoesToItsOwnPhase) {
+  cuda_sim::Configure({.call_us = 100, .work_us = 1});
+  Step step = Spinning(1);
+  Repeat(20, [&] {
+    step.Run({{"lr", 0.1}});
+    cuda_sim::SleepHost(7000);
+  });
+  const ByPhase<double> us = step.Drain().Recent().back().us;
+  EXPECT_EQ(us[Phase::kFeed], 100);      // The copy in.
+  EXPECT_EQ(us[Phase::kDispatch], 100);  // The launch.
+  EXPECT_EQ(us[Phase::kOther], 800);     // Three records, two queries, two timings, the copy out.
+  EXPECT_EQ(us[Phase::kLoop], 7000);
+  EXPECT_EQ(us[Phase::kWait] + us[Phase::kSync] + us[Phase::kWarmup] + us[Phase::kCapture], 0);
+}
+
 TEST_F(Timing, CaptureIsAveragedIntoNothing) {
   Step step(stream, [&](StepContext&) {
     cuda_sim::SleepHost(1e6);

@@ -34,5 +34,6 @@ Device FreshDevice(Backend /*backend*/) { return cpu::Open(); }
 #endif
 
 void ExpectHealthy() {}
+bool LimitBlocks(unsigned /*most*/) { return false; }
 
 }  // namespace stepgraph

@@ -18,4 +18,9 @@ void ExpectHealthy() {
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 }
 
+bool LimitBlocks(unsigned most) {
+  cuda_sim::Configure({.most_blocks = most});
+  return true;
+}
+
 }  // namespace stepgraph

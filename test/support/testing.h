@@ -30,6 +30,8 @@ using ::testing::SizeIs;
 std::vector<Backend> TestedBackends();
 Device FreshDevice(Backend backend);
 void ExpectHealthy();
+// From now on kernels get at most this many blocks. False if the platform cannot arrange that.
+bool LimitBlocks(unsigned most);
 
 // A test that runs on every back end.
 class OnDevice : public ::testing::TestWithParam<Backend> {
