@@ -14,6 +14,15 @@ std::string NameOn(Device device, const std::string& name);
 benchmark::internal::Benchmark* Add(Device device, const std::string& name,
                                     void (*function)(benchmark::State&, Device));
 
+// Times calls of `step`, which only queues work. The last iteration also waits for all of it.
+void TimeQueued(benchmark::State& state, Device device, const auto& step) {
+  benchmark::IterationCount left = state.max_iterations;
+  for ([[maybe_unused]] auto iteration : state) {
+    step();
+    if (--left == 0) device.Synchronize();
+  }
+}
+
 void AddEngineBenchmarks(Device device);
 void AddOpBenchmarks(Device device);
 void AddWorkloadBenchmarks(Device device);

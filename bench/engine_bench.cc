@@ -22,7 +22,7 @@ void Steps(benchmark::State& state, Device device) {
   Step step = EmptyKernels(device, state.range(0), {.mode = kMode, .time_device = kTimed});
   for (int i = 0; i < 4; ++i) step.Run({{"lr", 0.1}});
   step.Drain();
-  for ([[maybe_unused]] auto iteration : state) step.Run({{"lr", 0.1}});
+  TimeQueued(state, device, [&] { step.Run({{"lr", 0.1}}); });
   const KeyStats& stats = step.Drain().keys().front();
   const Timings& timings = kMode == Mode::kGraph ? stats.graph : stats.eager;
   state.counters["dispatch_us"] = timings.us[Phase::kDispatch].median();

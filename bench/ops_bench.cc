@@ -3,7 +3,10 @@
 
 #include <array>
 #include <optional>
+#include <random>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "bench.h"
 #include "stepgraph/ops.h"
@@ -12,26 +15,35 @@
 namespace stepgraph::bench {
 namespace {
 
-constexpr std::int64_t kRows = 16384;
 constexpr std::int64_t kWidth = 512;
-constexpr double kBytes = 4.0 * kRows * kWidth;
 constexpr std::int64_t kLarge = 2048;
 
+// An array is 32 MiB on a CPU, and 512 MiB on a GPU, whose L2 cache alone may hold 60 MB.
+std::int64_t RowsOn(Device device) { return device.backend() == Backend::kCpu ? 16384 : 262144; }
+
 struct Operands {
-  explicit Operands(Device device) : parameters(device), trained(device) {
-    trained.Add("weights", {kRows, kWidth}, Init::Uniform(1));
+  explicit Operands(Device device) : rows(RowsOn(device)), parameters(device), trained(device) {
+    trained.Add("weights", {rows, kWidth}, Init::Uniform(1));
+    std::vector<std::int64_t> values(rows);
+    std::mt19937 random(1);
+    for (const auto& [tensor, limit] : {std::pair(labels, kWidth), {tokens, rows}}) {
+      for (std::int64_t& value : values) value = static_cast<std::int64_t>(random() % limit);
+      device.stream().Write(tensor.data<std::int64_t>(), values.data(), ArrayView(tensor).bytes());
+    }
   }
   Tensor Add(const char* name, const Shape& shape) {
     return parameters.Add(name, shape, Init::Uniform(1));
   }
 
+  std::int64_t rows;
   Parameters parameters;
   Parameters trained;
-  Tensor x = Add("x", {kRows, kWidth});
-  Tensor y = Add("y", {kRows, kWidth});
+  Tensor x = Add("x", {rows, kWidth});
+  Tensor y = Add("y", {rows, kWidth});
   Tensor square = Add("square", {kLarge, kLarge});
-  Tensor images = x.Reshape({256, 32, 32, 32});
-  Tensor labels = parameters.AddBuffer("labels", {kRows}, DType::kInt64, 0);
+  Tensor images = x.Reshape({-1, 32, 32, 32});
+  Tensor labels = parameters.AddBuffer("labels", {rows}, DType::kInt64, 0);
+  Tensor tokens = parameters.AddBuffer("tokens", {rows}, DType::kInt64, 0);
   Linear linear{parameters, "linear", kWidth, kWidth};
   Conv2d conv{parameters, "conv", 32, 64, 3, {.padding = 1}};
   BatchNorm batch_norm{parameters, "batch_norm", kWidth};
@@ -41,10 +53,12 @@ struct Operands {
 
 struct Case {
   const char* name;
-  double amount;  // Bytes, or operations.
+  double each;  // Bytes, or operations, for each element of x.
   void (*op)(Operands&);
+  double fixed = 0;  // Those that do not depend on x.
 };
 
+constexpr double kBytes = sizeof(float);
 const auto kOverBytes = std::to_array<Case>({
     {"affine", 2 * kBytes, [](Operands& o) { Affine(o.x, 2, 1); }},
     {"add", 3 * kBytes, [](Operands& o) { (void)(o.x + o.y); }},
@@ -58,15 +72,15 @@ const auto kOverBytes = std::to_array<Case>({
     {"batch_norm", 2 * kBytes, [](Operands& o) { o.batch_norm(o.x, true); }},
     {"layer_norm", 2 * kBytes, [](Operands& o) { o.layer_norm(o.x); }},
     {"softmax", 2 * kBytes, [](Operands& o) { Softmax(o.x); }},
-    {"embedding", kBytes, [](Operands& o) { Embedding(o.y)(o.labels); }},
+    {"embedding", 2 * kBytes, [](Operands& o) { Embedding(o.y)(o.tokens); }},
     {"cross_entropy", kBytes, [](Operands& o) { CrossEntropy(o.x, o.labels); }},
     {"adam", 7 * kBytes, [](Operands& o) { o.adam->Update(1e-3); }},
 });
 const auto kOverOperations = std::to_array<Case>({
-    {"matmul", 2.0 * kLarge* kLarge* kLarge, [](Operands& o) { MatMul(o.square, o.square); }},
-    {"linear", 2.0 * kRows* kWidth* kWidth, [](Operands& o) { o.linear(o.x, Fused::kRelu); }},
-    {"conv", 2.0 * kRows* kWidth * 64 * 9, [](Operands& o) { o.conv(o.images, Fused::kRelu); }},
-    {"attention", 4.0 * kRows * 128 * kWidth,
+    {"matmul", 0, [](Operands& o) { MatMul(o.square, o.square); }, 2.0 * kLarge* kLarge* kLarge},
+    {"linear", 2.0 * kWidth, [](Operands& o) { o.linear(o.x, Fused::kRelu); }},
+    {"conv", 2.0 * 64 * 9, [](Operands& o) { o.conv(o.images, Fused::kRelu); }},
+    {"attention", 4.0 * 128,
      [](Operands& o) {
        const Tensor x = o.x.Reshape({-1, 128, kWidth});
        CausalAttention(x, x, x, 8);
@@ -86,15 +100,19 @@ void Measure(benchmark::State& state, Device device, const Case& chosen, const C
   operands.adam.emplace(operands.trained, Optimizer::Options());
   Step op = StepOf(chosen, operands);
   Step limit = StepOf(ceiling, operands);
+  // Both are queued behind it, so that neither's time includes the latency of a launch.
+  Step gate(device, [&](StepContext& /*c*/) { Spin(device, 500); });
   const auto turn = [&] {
+    gate.Run();
     limit.Run();
     op.Run();
     return op.Drain().Recent().back().us[Phase::kExecute] / 1e6;
   };
   for (int i = 0; i < 3; ++i) turn();
   for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(turn());
-  const auto rate = [](Step& step, const Case& of) {
-    return of.amount / step.Drain().keys().front().graph.us[Phase::kExecute].median() / 1e3;
+  const auto rate = [&](Step& step, const Case& of) {
+    const double amount = of.fixed + of.each * static_cast<double>(operands.x.elements());
+    return amount / step.Drain().keys().front().graph.us[Phase::kExecute].median() / 1e3;
   };
   state.counters[&ceiling == kOverBytes.data() ? "GB/s" : "GFLOP/s"] = rate(op, chosen);
   state.counters["of_ceiling"] = rate(op, chosen) / rate(limit, ceiling);

@@ -13,12 +13,8 @@ void Train(benchmark::State& state, Device device, const char* workload) {
                         .batch = state.range(0)});
   for (int i = 0; i < 4; ++i) trainer.Run();
   trainer.step().Drain();
-  benchmark::IterationCount left = state.max_iterations;
-  for ([[maybe_unused]] auto iteration : state) {
-    trainer.Run();
-    if (--left == 0) trainer.step().Drain();
-  }
-  const KeyStats& stats = trainer.step().ledger().keys().front();
+  TimeQueued(state, device, [&] { trainer.Run(); });
+  const KeyStats& stats = trainer.step().Drain().keys().front();
   state.counters["nodes"] = static_cast<double>(stats.nodes);
   state.counters["capture_us"] = stats.setup_us[Phase::kCapture];
 }
