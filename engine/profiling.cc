@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/require.h"
 
 #if STEPGRAPH_WITH_CUDA
@@ -42,21 +43,46 @@ nvtxDomainHandle_t Domain() {
   return domain;
 }
 
-}  // namespace
-
-ProfilerRange::ProfilerRange(const char* name) {
+nvtxEventAttributes_t Attributes(const char* name, std::uint64_t number) {
   nvtxEventAttributes_t range{};
   range.version = NVTX_VERSION;
   range.size = NVTX_EVENT_ATTRIB_STRUCT_SIZE;
   range.messageType = NVTX_MESSAGE_TYPE_ASCII;
   range.message.ascii = name;
+  if (number != 0) {
+    range.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
+    range.payload.ullValue = number;
+  }
+  return range;
+}
+
+}  // namespace
+
+void PushRange(const char* name, std::uint64_t number) {
+  const nvtxEventAttributes_t range = Attributes(name, number);
   nvtxDomainRangePushEx(Domain(), &range);
 }
 
-ProfilerRange::~ProfilerRange() { nvtxDomainRangePop(Domain()); }
+void PopRange() { nvtxDomainRangePop(Domain()); }
+
+std::uint64_t StartWindowRange() {
+  const nvtxEventAttributes_t range = Attributes(kWindowRange, 0);
+  return nvtxDomainRangeStartEx(Domain(), &range);
+}
+
+void EndWindowRange(std::uint64_t range) { nvtxDomainRangeEnd(Domain(), range); }
 #else
-ProfilerRange::ProfilerRange(const char* /*name*/) {}
-ProfilerRange::~ProfilerRange() = default;
+void PushRange(const char* /*name*/, std::uint64_t /*number*/) {}
+void PopRange() {}
+std::uint64_t StartWindowRange() { return 0; }
+void EndWindowRange(std::uint64_t /*range*/) {}
 #endif
+
+QueuedRange::QueuedRange(StreamImpl& stream, const char* name, std::uint64_t number)
+    : stream_(stream) {
+  stream_.BeginRange(name, number);
+}
+
+QueuedRange::~QueuedRange() { stream_.EndRange(); }
 
 }  // namespace stepgraph::internal

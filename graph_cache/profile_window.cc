@@ -17,15 +17,19 @@ std::unique_ptr<ProfileWindow> ProfileWindow::FromEnvironment() {
   return window;
 }
 
-bool ProfileWindow::OpenAt(std::uint64_t step) {
+bool ProfileWindow::ClaimAt(std::uint64_t step) const {
   static std::atomic<bool> taken = false;
-  if (step != range_.first || taken.exchange(true)) return false;
+  return step == range_.first && !taken.exchange(true);
+}
+
+void ProfileWindow::Open() {
   open_ = true;
-  return true;
+  nvtx_range_ = StartWindowRange();
 }
 
 void ProfileWindow::Close(const Ledger& ledger) {
   open_ = false;
+  EndWindowRange(nvtx_range_);
   if (trace_path_.empty()) return;
   OutputFile file(trace_path_);
   file.Write(TraceOf(ledger, range_));

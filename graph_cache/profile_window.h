@@ -16,8 +16,10 @@ class ProfileWindow {
   // Null if neither variable is set.
   static std::unique_ptr<ProfileWindow> FromEnvironment();
 
-  // Whether this call opened it.
-  bool OpenAt(std::uint64_t step);
+  // Whether the window starts at this step, and is this cache's. If so, the caller finishes the
+  // steps before it, and opens it.
+  bool ClaimAt(std::uint64_t step) const;
+  void Open();
   bool EndsAt(std::uint64_t step) const { return open_ && step == range_.last; }
   bool open() const { return open_; }
   bool for_profiler() const { return trace_path_.empty(); }
@@ -28,6 +30,7 @@ class ProfileWindow {
   StepRange range_;
   std::string trace_path_;
   bool open_ = false;
+  std::uint64_t nvtx_range_ = 0;
 };
 
 std::string TraceOf(const Ledger& ledger, StepRange steps);

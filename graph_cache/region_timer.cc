@@ -16,6 +16,7 @@ thread_local internal::RegionTimer* current = nullptr;
 
 void Region(const Stream& stream, const std::string& name, FunctionRef<void()> part) {
   const internal::ProfilerRange range(name.c_str());
+  const internal::QueuedRange queued(stream.impl(), name.c_str());
   internal::RegionTimer* timer = current;
   const std::size_t region = timer != nullptr ? timer->Begin(stream, name) : 0;
   part();

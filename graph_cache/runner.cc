@@ -74,10 +74,10 @@ Runner::~Runner() {
 
 void Runner::Run(Work& work) {
   const Busy busy(*this, "Run");
-  if (window_ && window_->OpenAt(steps_ + 1)) OpenWindow();
+  if (window_ && window_->ClaimAt(steps_ + 1)) OpenWindow();
   {
     std::optional<ProfilerRange> range;
-    if (name_ranges_) range.emplace(absl::StrFormat("step %d", steps_ + 1).c_str());
+    if (name_ranges_) range.emplace("step", steps_ + 1);
     if (regions_) {
       RegionTimer::Timed timed(*regions_, work);
       RunStep(timed);
@@ -91,6 +91,7 @@ void Runner::Run(Work& work) {
 // A profiler ties regions to a graph's nodes only if it saw the graph being recorded.
 void Runner::OpenWindow() {
   CollectAll();
+  window_->Open();
   device_.SetProfiling(true);
   if (window_->for_profiler() && !planner_.policy().strict()) {
     planner_.policy().DropAll("the profiler must see it recorded");
@@ -185,6 +186,8 @@ void Runner::Launch(Planner::Plan& plan, Work& work, Flights::Flight& flight) {
   flight.launch_us = Now();
   flight.record.launch_us = flight.launch_us - origin_us_;
   SharedOutputs fresh;
+  std::optional<QueuedRange> execution;
+  if (name_ranges_) execution.emplace(stream_.impl(), "execute", steps_ + 1);
   if (plan.compiled != nullptr) {
     const ProfilerRange range("replay");
     plan.compiled->executable.Launch(stream_);
@@ -193,6 +196,7 @@ void Runner::Launch(Planner::Plan& plan, Work& work, Flights::Flight& flight) {
   }
   flight.record.us[plan.mode == StepMode::kWarmup ? Phase::kWarmup : Phase::kDispatch] +=
       Now() - flight.launch_us;
+  execution.reset();
   flights_.End();
   flights_.Push(
       work.Fetch(flights_.next_slot(), plan.compiled != nullptr ? plan.compiled->outputs : fresh));

@@ -1,5 +1,6 @@
 #include "graph.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -41,12 +42,15 @@ class CpuGraph final : public internal::GraphImpl {
  public:
   explicit CpuGraph(Kernels kernels) : kernels_(std::move(kernels)) {}
 
-  std::size_t node_count() override { return kernels_->size(); }
+  std::size_t node_count() override {
+    return std::ranges::count(*kernels_, true, &RecordedKernel::is_node);
+  }
 
   std::vector<Node> Nodes() override {
     std::vector<Node> nodes;
     nodes.reserve(kernels_->size());
-    for (const auto& [kernel, kind, pageable] : *kernels_) {
+    for (const auto& [kernel, kind, pageable, is_node] : *kernels_) {
+      if (!is_node) continue;
       Node& node =
           nodes.emplace_back(Node{.kind = kind, .name = kernel.name, .pageable = pageable});
       if (nodes.size() > 1) node.after.push_back(nodes.size() - 2);

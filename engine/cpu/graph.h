@@ -11,6 +11,7 @@ struct RecordedKernel {
   internal::CpuKernel kernel;
   internal::Node::Kind kind = internal::Node::Kind::kKernel;
   internal::Node::Pageable pageable = internal::Node::Pageable::kNeither;
+  bool is_node = true;  // A profiler's range is replayed too, but neither counted nor audited.
 };
 
 // A graph that runs the kernels one after another, as a single entry of a stream's queue.

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
+#include <set>
+#include <string>
 
 #include "stepgraph/internal/require.h"
 
@@ -29,6 +32,14 @@ void ReadClock(std::int64_t* nanoseconds) {
   *nanoseconds = static_cast<std::int64_t>(SteadyMicroseconds() * 1e3);
 }
 void CallHost(void (*callback)(void*), void* data) { callback(data); }
+
+// A copy of a range's name that outlives every queue and graph.
+const char* Lasting(const char* name) {
+  static auto* const names = new std::set<std::string>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return names->emplace(name).first->c_str();
+}
 
 }  // namespace
 
@@ -79,6 +90,23 @@ void CpuStream::Call(void (*callback)(void*), void* data) {
 
 void CpuStream::Stamp(std::int64_t* nanoseconds) {
   Submit({CpuKernel::Bind("RegionStamp", ReadClock, nanoseconds)});
+}
+
+void CpuStream::BeginRange(const char* name, std::uint64_t number) {
+  if (profiled_) Annotate(CpuKernel::Bind("range", internal::PushRange, Lasting(name), number));
+}
+
+void CpuStream::EndRange() noexcept {
+  if (profiled_) Annotate(CpuKernel::Bind("range", internal::PopRange));
+}
+
+// Unlike a kernel, it is no work that a capture must join, or that its guard refuses.
+void CpuStream::Annotate(const CpuKernel& annotation) {
+  if (const auto recording = recording_.lock()) {
+    recording->kernels.push_back({.kernel = annotation, .is_node = false});
+  } else {
+    queue_->Push({annotation, nullptr});
+  }
 }
 
 void CpuStream::Record(internal::EventImpl& event) {

@@ -7,6 +7,7 @@
 #include "graph.h"
 #include "queue.h"
 #include "stepgraph/internal/backend.h"
+#include "stepgraph/internal/profiling.h"
 
 namespace stepgraph::cpu {
 
@@ -19,6 +20,8 @@ class CpuStream final : public internal::StreamImpl {
   void Zero(void* device, std::size_t bytes) override;
   void Call(void (*callback)(void*), void* data) override;
   void Stamp(std::int64_t* nanoseconds) override;
+  void BeginRange(const char* name, std::uint64_t number) override;
+  void EndRange() noexcept override;
   void Record(internal::EventImpl& event) override;
   void Wait(internal::EventImpl& event) override;
   void Synchronize() override;
@@ -31,6 +34,9 @@ class CpuStream final : public internal::StreamImpl {
   Queue& queue() const { return *queue_; }
 
  private:
+  void Annotate(const internal::CpuKernel& annotation);
+
+  const bool profiled_ = internal::UnderProfiler();
   std::shared_ptr<Queue> queue_;
   bool is_default_;
   std::thread worker_;

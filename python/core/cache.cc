@@ -191,6 +191,7 @@ void BindCache(nb::module_& module) {
     module.attr(("AS_" + absl::AsciiStrToUpper(std::string(Name(mode)))).c_str()) =
         static_cast<int>(mode);
   }
+  module.attr("WINDOW_RANGE") = internal::kWindowRange;
   module.attr("ALIGNMENT_TRIES") = internal::ClockTie::kTries;
 
   nb::class_<Key>(module, "Key")
@@ -231,8 +232,9 @@ void BindCache(nb::module_& module) {
       .def_prop_ro("graphs_off",
                    [](const Cache& cache) { return cache.options().mode == Mode::kEager; })
       .def_prop_ro("has_window", [](const Cache& cache) { return cache.window() != nullptr; })
-      .def("open_window",
-           [](const Cache& cache) { return cache.window()->OpenAt(cache.steps() + 1); })
+      .def("claim_window",
+           [](const Cache& cache) { return cache.window()->ClaimAt(cache.steps() + 1); })
+      .def("open_window", [](const Cache& cache) { cache.window()->Open(); })
       .def("window_ends", [](const Cache& cache) { return cache.window()->EndsAt(cache.steps()); })
       .def("close_window", [](const Cache& cache) { cache.window()->Close(cache.ledger()); });
 }

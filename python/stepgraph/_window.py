@@ -15,9 +15,10 @@ class Window:
 
     def before_step(self) -> bool:
         """Whether this opened it."""
-        if not self._cache.open_window():
+        if not self._cache.claim_window():
             return False
         self._switch(True)
+        self._cache.open_window()
         self._close = weakref.finalize(self, _close, self._cache, self._switch)
         return True
 

@@ -65,6 +65,10 @@ class StreamImpl : public Resource {
   virtual void Call(void (*callback)(void*), void* data) = 0;
   // A kernel named RegionStamp, which writes the device's clock to its memory.
   virtual void Stamp(std::int64_t* nanoseconds) = 0;
+  // Opens and closes a profiler's range where the work runs. A GPU needs none, since Nsight ties
+  // its work to the range that launched it. A range is no node of a graph.
+  virtual void BeginRange(const char* /*name*/, std::uint64_t /*number*/) {}
+  virtual void EndRange() noexcept {}
   virtual void Record(EventImpl& event) = 0;
   virtual void Wait(EventImpl& event) = 0;
   virtual void Synchronize() = 0;
