@@ -204,8 +204,10 @@ Exit Run(int argc, const char* const* argv) {
   profiling.Add("--steps", "A:B", "Only these steps, counted from 1",
                 [&](const std::string& text) { flags.window = text; });
   profiling.Choice("--tool", flags.tool, "auto|nsys|ncu|trace",
-                   "By default the first that is installed");
+                   "By default nsys if it is installed, or else trace");
   profiling.Path("--output", flags.output, "Where the tool writes");
+  profiling.Repeated("--tool-flag", "FLAG", flags.tool_flags,
+                     "One more word for nsys or ncu, as in --tool-flag=--sample=none");
   // What follows -- is the other program's, whatever it looks like.
   const auto* const dashes = std::find(argv, argv + argc, std::string_view("--"));
   if (argc > 1 && argv[1] == std::string_view("profile") && dashes != argv + argc) {

@@ -59,6 +59,7 @@ struct Flags {
   std::string tool = "auto";
   std::string window;
   std::string output;
+  std::vector<std::string> tool_flags;
   std::vector<std::string> command;
 };
 

@@ -1,3 +1,4 @@
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
@@ -5,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
@@ -33,31 +35,62 @@ std::string FindTool(const std::string& name) {
   return "";
 }
 
-Words ToolWords(const std::string& tool, const std::string& output, bool windowed) {
-  // Both tools expand % in a file's name.
-  const std::string file = absl::StrReplaceAll(output, {{"%", "%%"}});
-  if (tool == "ncu") {
-    return {tool,
-            "--graph-profiling",
-            "node",
-            "--profile-from-start",
-            windowed ? "off" : "on",
-            "--nvtx",
-            "--force-overwrite",
-            "--export",
-            file};
-  }
+Words NsysFlags(bool windowed) {
   // By default nsys shows a graph as one block, and kills the program when the window ends.
-  Words words = {tool,
-                 "profile",
-                 "--trace=cuda,nvtx",
-                 "--cuda-graph-trace=node",
-                 "--force-overwrite=true",
-                 "--output=" + file};
+  Words flags = {"--trace=cuda,nvtx", "--cuda-graph-trace=node", "--force-overwrite=true"};
   if (windowed) {
-    words.insert(words.end(), {"--capture-range=cudaProfilerApi", "--capture-range-end=stop"});
+    // An NVTX range opens the window, as a program on the CPU never calls cudaProfilerStart.
+    flags.insert(flags.end(),
+                 {"--capture-range=nvtx", "--capture-range-end=stop",
+                  absl::StrCat("--nvtx-capture=", stepgraph::internal::kWindowRange, "@*")});
   }
+  return flags;
+}
+
+Words NcuFlags(bool windowed) {
+  // By default ncu locks the GPU's clocks, which fails on MIG and disturbs others on a shared host.
+  return {"--graph-profiling=node",
+          windowed ? "--profile-from-start=off" : "--profile-from-start=on", "--clock-control=none",
+          "--nvtx", "--force-overwrite"};
+}
+
+// Our flags, less those that the user gives too, and then the user's.
+Words ToolWords(const std::string& tool, const fs::path& report, const Flags& flags) {
+  const bool nsys = tool == "nsys";
+  const auto name_of = [](std::string_view flag) { return flag.substr(0, flag.find('=')); };
+  Words words = nsys ? Words{tool, "profile"} : Words{tool};
+  for (const std::string& ours : (nsys ? NsysFlags : NcuFlags)(!flags.window.empty())) {
+    if (std::ranges::count(flags.tool_flags, name_of(ours), name_of) == 0) words.push_back(ours);
+  }
+  // Both tools expand % in a file's name.
+  words.push_back((nsys ? "--output=" : "--export=") +
+                  absl::StrReplaceAll(report.string(), {{"%", "%%"}}));
+  words.insert(words.end(), flags.tool_flags.begin(), flags.tool_flags.end());
   return words;
+}
+
+fs::path ReportPath(const std::string& tool, const std::string& output) {
+  if (tool == "trace") return fs::absolute(output.empty() ? "stepgraph-trace.json" : output);
+  const std::string suffix = "." + tool + "-rep";
+  const std::string stem = output.empty() ? "stepgraph-profile" : output;
+  return stem.ends_with(suffix) ? stem : stem + suffix;
+}
+
+std::string ChooseTool(const Flags& flags) {
+  std::string tool = flags.tool;
+  // ncu runs each kernel many times over, and needs rights that few users have, so it is only used
+  // on request.
+  if (tool == "auto") tool = FindTool("nsys").empty() ? "trace" : "nsys";
+  Require(tool == "trace" || !FindTool(tool).empty(), "%s is not on the PATH", tool);
+  Require(tool != "trace" || flags.tool_flags.empty(), "--tool-flag is for nsys and ncu, and %s",
+          flags.tool == "auto" ? "nsys is not on the PATH" : "--tool is trace");
+  if (tool == "trace" && flags.tool == "auto") {
+    Say("nsys is not on the PATH, so stepgraph writes its own trace");
+  }
+  if (tool == "ncu" && flags.window.empty()) {
+    Warn("without --steps, ncu measures every kernel of every step, which can take hours");
+  }
+  return tool;
 }
 
 void AppendForShell(std::string* out, const std::string& word) {
@@ -90,16 +123,13 @@ Exit Profile(const Flags& flags) {
           "profile needs a program: stepgraph profile [OPTIONS] -- COMMAND...");
   const bool windowed = !flags.window.empty();
   if (windowed) stepgraph::internal::ParseStepRange("--steps", flags.window);
-  std::string tool = flags.tool;
-  if (tool == "auto") {
-    tool = !FindTool("nsys").empty() ? "nsys" : (!FindTool("ncu").empty() ? "ncu" : "trace");
+  const std::string tool = ChooseTool(flags);
+  const fs::path report = ReportPath(tool, flags.output);
+  {
+    const stepgraph::internal::OutputFile trial(report);
   }
-  Require(tool == "trace" || !FindTool(tool).empty(), "%s is not on the PATH", tool);
 
-  Words words =
-      tool == "trace"
-          ? Words()
-          : ToolWords(tool, flags.output.empty() ? "stepgraph-profile" : flags.output, windowed);
+  Words words = tool == "trace" ? Words() : ToolWords(tool, report, flags);
   words.insert(words.end(), flags.command.begin(), flags.command.end());
   std::string shown;
   const auto set = [&](const char* name, const std::string& value) {
@@ -108,24 +138,21 @@ Exit Profile(const Flags& flags) {
     shown += ' ';
   };
   if (windowed) set("STEPGRAPH_PROFILE_STEPS", flags.window);
-  const fs::path trace = fs::absolute(flags.output.empty() ? "stepgraph-trace.json" : flags.output);
+  // Otherwise nsys waits only for a range whose name was registered, which PyTorch's cannot be.
+  if (windowed && tool == "nsys") set("NSYS_NVTX_PROFILER_REGISTER_ONLY", "0");
+  if (tool == "trace") set("STEPGRAPH_TRACE", report.string());
   std::error_code absent;
-  const fs::file_time_type before = fs::last_write_time(trace, absent);
-  if (tool == "trace") {
-    const stepgraph::internal::OutputFile trial(trace);
-    if (flags.tool == "auto") {
-      Say("neither nsys nor ncu is on the PATH, so stepgraph writes its own trace");
-    }
-    set("STEPGRAPH_TRACE", trace.string());
-  }
+  const fs::file_time_type before = fs::last_write_time(report, absent);
   Say(shown + absl::StrJoin(words, " ", AppendForShell));
-  const int status = RunToEnd(words);
-  if (status != 0) return static_cast<Exit>(status);
-  if (tool != "trace") return Exit::kSuccess;
-  Require(fs::last_write_time(trace, absent) != before,
-          "no trace was written: the program ran no stepgraph step%s",
-          windowed ? " in that range" : "");
-  Say("wrote " + trace.string() + ", which Perfetto opens");
+  if (const int status = RunToEnd(words); status != 0) return static_cast<Exit>(status);
+  Require(fs::last_write_time(report, absent) != before,
+          "no %s was written: the program ran no stepgraph step%s%s",
+          tool == "trace" ? "trace" : "report", windowed ? " in that range" : "",
+          tool == "nsys"
+              ? ", or its stepgraph was built without the CUDA toolkit, and so without NVTX"
+          : tool == "ncu" ? ", or no kernel on a GPU"
+                          : "");
+  if (tool == "trace") Say("wrote " + report.string() + ", which Perfetto opens");
   return Exit::kSuccess;
 }
 

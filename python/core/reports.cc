@@ -95,12 +95,14 @@ void BindReports(nb::module_& module) {
   module.def("report_command", [](const nb::bytes& report, const nb::bytes& html) {
     return Status(cli::RenderReport({.html = Bytes(html), .reports = {Bytes(report)}}));
   });
-  module.def("profile_command", [](const std::string& tool, const std::string& steps,
-                                   const nb::bytes& output, const std::vector<nb::bytes>& command) {
-    cli::Flags flags{.tool = tool, .window = steps, .output = Bytes(output)};
-    for (const nb::bytes& word : command) flags.command.push_back(Bytes(word));
-    return Status(cli::Profile(flags));
-  });
+  module.def("profile_command",
+             [](const std::string& tool, const std::string& steps, const nb::bytes& output,
+                const std::vector<nb::bytes>& tool_flags, const std::vector<nb::bytes>& command) {
+               cli::Flags flags{.tool = tool, .window = steps, .output = Bytes(output)};
+               for (const nb::bytes& word : tool_flags) flags.tool_flags.push_back(Bytes(word));
+               for (const nb::bytes& word : command) flags.command.push_back(Bytes(word));
+               return Status(cli::Profile(flags));
+             });
 }
 
 }  // namespace stepgraph::python

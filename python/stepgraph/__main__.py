@@ -29,6 +29,14 @@ def _parser() -> argparse.ArgumentParser:
     profile.add_argument("--steps", default="", metavar="A:B", help="only these, counted from 1")
     profile.add_argument("--tool", default="auto", choices=["auto", "nsys", "ncu", "trace"])
     profile.add_argument("--output", type=os.fsencode, default=b"", metavar="PATH")
+    profile.add_argument(
+        "--tool-flag",
+        type=os.fsencode,
+        action="append",
+        default=[],
+        metavar="FLAG",
+        help="one more word for nsys or ncu, as in --tool-flag=--sample=none",
+    )
     return parser
 
 
@@ -43,7 +51,9 @@ def _main(words: list[str]) -> int:
             return _core.compare_command(flags.old, flags.new)
         if flags.command == "report":
             return _core.report_command(flags.run, flags.html)
-        return _core.profile_command(flags.tool, flags.steps, flags.output, program)
+        return _core.profile_command(
+            flags.tool, flags.steps, flags.output, flags.tool_flag, program
+        )
     except _core.Error as error:
         print(f"stepgraph: error: {error}", file=sys.stderr)
         return 2
