@@ -82,6 +82,7 @@ test('unit', unit_tests, protocol: 'gtest', suite: 'host', timeout: 600)
 targets = {'cpu': [stepgraph_exe, samples, 'cpu', 'host']}
 if with_cuda and gtest_dep.found()
   subdir('cuda_sim')
+  subdir('null_device')
   subdir('simulator')
   subdir('hardware')
   stepgraph_sim_exe = executable(
