@@ -17,6 +17,7 @@ constexpr const char* kMarker = "marker";
 
 [[gnu::constructor]] void Start() {
   Configure({.memory_bytes = std::size_t{80'000} << 20, .driver_version = 13020, .hostile = false});
+  TheMachine().reads_zeros = true;
 }
 
 std::deque<std::int64_t>& ReachedMarkers() {
@@ -52,6 +53,11 @@ std::int64_t NullCalls(const char* function) { return CallCounts()[function]; }
 void NullSetMemory(std::size_t bytes) {
   const CallScope scope;
   TheMachine().options.memory_bytes = bytes;
+}
+
+void NullKeepValues(bool keep) {
+  const CallScope scope;
+  TheMachine().reads_zeros = !keep;
 }
 
 // The most that was allocated since the last call.

@@ -49,10 +49,11 @@ def environment(build):
     def before(name, *paths):
         return {name: os.pathsep.join(map(str, filter(None, [*paths, os.environ.get(name)])))}
 
+    # Each is loaded first, so that PyTorch's run path cannot lead to NVIDIA's file of that name.
     return {
         **os.environ,
         **before("LD_LIBRARY_PATH", folder),
-        **before("LD_PRELOAD", library, folder / "libwheel.so"),
+        **before("LD_PRELOAD", library, *sorted(folder.glob("lib*.so*"), reverse=True)),
         **before("PYTHONPATH", build / "python", HERE),
         INSIDE: "{}{:0>2}{:0>2}".format(*cudnn.groups()),
         # A kernel that was compiled here has no code, and must not be kept for a real GPU.

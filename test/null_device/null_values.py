@@ -8,6 +8,7 @@ graph instead, and the CPU kernel runs whenever a replay reaches it. Nothing of 
 import contextlib
 import ctypes
 import struct
+import unittest
 from unittest import mock
 
 import torch
@@ -25,6 +26,10 @@ NOTHING_TO_COMPUTE = (
 )
 _recorded = []  # By a marker's number: what to do when a replay reaches it.
 _generators = {}  # Those that captures have drawn from.
+
+
+class NoValues(unittest.SkipTest):
+    """The script can run only without --values. A test that meets this is skipped."""
 
 
 def on_gpu(values):
@@ -46,13 +51,15 @@ def on_cpu(value):
 
 def position_of(generator):
     """Its seed and its offset. Under capture, the offset counts from the start of the graph."""
+    if torch.__version__ < "2.10" and torch._C._cuda_isCurrentStreamCapturing():
+        raise NoValues("this PyTorch hides a generator's offset during a capture")
     return struct.unpack("Qq", bytes(generator.get_state().tolist()))
 
 
 def cpu_arguments(func, args, kwargs):
     """The few places where the CPU's kernel takes something else than CUDA's."""
     args, kwargs = tree_map(on_cpu, (list(args), kwargs))
-    kwargs = {name: x for name, x in kwargs.items() if name not in ("generator", "pin_memory")}
+    kwargs |= dict.fromkeys(kwargs.keys() & {"generator", "pin_memory"})
     if func.overloadpacket in (aten._softmax, aten._log_softmax) and args[2]:
         return lambda: func(args[0].float(), args[1], False)
     if func.overloadpacket in (aten._softmax_backward_data, aten._log_softmax_backward_data):
@@ -82,9 +89,7 @@ class Computation:
             try:
                 values = self.call()
             except NotImplementedError:
-                raise NotImplementedError(
-                    f"{self.func} has no CPU kernel, so run this script without --values"
-                ) from None
+                raise NoValues(f"{self.func} has no CPU kernel") from None
             for result, value in zip(tree_leaves(self.results), tree_leaves(values), strict=True):
                 wanted = isinstance(result, torch.Tensor) and value is not None and value.numel()
                 if wanted and result.numel() and result.data_ptr() != value.data_ptr():
@@ -150,11 +155,18 @@ def _replay_with_values(replay):
 @contextlib.contextmanager
 def computed():
     """cuDNN and the fused attention kernels are off meanwhile, as the CPU has no twins of them."""
+    formatter = torch._tensor_str._Formatter
     replay = _replay_with_values(torch.cuda.CUDAGraph.replay)
     with (
         torch.backends.cudnn.flags(enabled=False),
         sdpa_kernel(SDPBackend.MATH),
         mock.patch.object(torch.cuda.CUDAGraph, "replay", replay),
+        # Printing turns all modes off, so its sums and counts are made on the CPU.
+        mock.patch.object(torch._tensor_str, "_Formatter", lambda x: formatter(on_cpu(x))),
         Values(),
     ):
-        yield
+        library.NullKeepValues(True)
+        try:
+            yield
+        finally:
+            library.NullKeepValues(False)

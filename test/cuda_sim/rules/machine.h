@@ -30,6 +30,8 @@ struct Machine {
   int calls_before_failure = -1;  // Negative if no failure is planned.
   std::string fault;
   bool in_host_callback = false;
+  // Nothing computes the device's values, so the host reads zeros, and not what a block last held.
+  bool reads_zeros = false;
   std::set<const void*> handles;
   std::weak_ptr<const CUgraph_st> last_launched;
 };

@@ -40,7 +40,8 @@ struct Copy {
   }
 
   double Run() const {
-    const bool moves = TheMachine().options.hostile || to_space != from_space;
+    const bool moves =
+        TheMachine().options.hostile || to_space != Space::kDevice || from_space != Space::kDevice;
     for (std::size_t row = 0; row < extent.height * extent.depth; ++row) {
       char* target = Row(to, row % extent.height, row / extent.height);
       const char* source = Row(from, row % extent.height, row / extent.height);
@@ -48,7 +49,12 @@ struct Copy {
         RaiseFault("a copy ran past its allocation, or after it was freed");
         break;
       }
-      if (moves) std::memmove(target, source, extent.width);
+      if (TheMachine().reads_zeros &&
+          (from_space == Space::kDevice || to_space == Space::kDevice)) {
+        if (to_space != Space::kDevice) std::memset(target, 0, extent.width);
+      } else if (moves) {
+        std::memmove(target, source, extent.width);
+      }
     }
     return TheMachine().options.work_us;
   }
