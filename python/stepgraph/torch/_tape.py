@@ -42,7 +42,7 @@ class Op(NamedTuple):
     made: list[tuple[int, Block]]  # By position among its results.
     where: str
     grad_enabled: bool  # Some kernels keep a workspace only then.
-    draws: tuple[int, int] | None  # The positions of the CPU's generator before and after.
+    draws: tuple[int, int] | None  # The positions of the default generators before and after.
 
 
 def leaves(value: object) -> Iterator[Any]:
@@ -82,6 +82,7 @@ class Tape(TorchDispatchMode):
 
     def __init__(self, inputs: Sequence[Tensor] = (), observer: Observer | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._generators = [torch.default_generator, *torch.cuda.default_generators]
         self.ops: list[Op] = []
         self.where = "the step"  # The latest line of the user's.
         self.storages: dict[Block, weakref.ref[UntypedStorage]] = {}
@@ -166,16 +167,16 @@ class Tape(TorchDispatchMode):
             placed = empty.set_(storage, view.offset, view.shape, view.stride)
             return placed.conj() if view.conjugate else placed
 
-        states: dict[int, Tensor] = {}
+        states: dict[int, list[Tensor]] = {}
         with torch._C._DisableAutocast():
             for op in self.ops:
                 if op.draws:
-                    torch.set_rng_state(states.setdefault(op.draws[0], torch.get_rng_state()))
+                    self._set_states(states.setdefault(op.draws[0], self._states()))
                 with torch.set_grad_enabled(op.grad_enabled):
                     result = op.func(*_mapped(tensor, op.args), **_mapped(tensor, op.kwargs))
                 if op.draws:
-                    states[op.draws[1]] = torch.get_rng_state()
-                    torch.set_rng_state(states[max(states)])
+                    states[op.draws[1]] = self._states()
+                    self._set_states(states[max(states)])
                 results = list(leaves(result))
                 for position, block in op.made:
                     fresh, held = results[position].untyped_storage(), self.storages[block]()
@@ -184,8 +185,15 @@ class Tape(TorchDispatchMode):
                     else:
                         temporaries[block] = fresh
 
+    def _states(self) -> list[Tensor]:
+        return [generator.get_state() for generator in self._generators]
+
+    def _set_states(self, states: list[Tensor]) -> None:
+        for generator, state in zip(self._generators, states, strict=True):
+            generator.set_state(state)
+
     def _position(self) -> int:
-        state = hash(tuple(torch.get_rng_state().tolist()))
+        state = hash(tuple(tuple(state.tolist()) for state in self._states()))
         return self._positions.setdefault(state, len(self._positions))
 
     def _name(self, storage: UntypedStorage, block: Block) -> Block:
