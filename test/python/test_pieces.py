@@ -7,6 +7,19 @@ from torch import nn
 
 
 class Pieces(OnGpu):
+    def test_gradients_that_come_as_views_of_a_new_tensor_each_time(self):
+        def loop(wrap):
+            halves = [torch.ones(2, device=DEVICE, requires_grad=True) for _ in range(2)]
+            optimizer = torch.optim.SGD(halves, lr=0.1)
+            update = wrap(optimizer.step, optimizer=optimizer)
+            for _ in range(8):
+                optimizer.zero_grad()
+                torch.cat(halves).square().sum().backward()
+                update()
+            return halves
+
+        self.assert_equals_eager(loop, replays=5)
+
     def test_accumulated_gradients_are_summed_and_applied_once(self):
         weight = nn.Parameter(torch.zeros((), device=DEVICE))
         optimizer = torch.optim.SGD([weight], lr=0.1)

@@ -4,8 +4,9 @@ Autograd allocates a gradient wherever it likes, and under capture that is in th
 graphs keep temporaries. So each step ends by moving new gradients into buffers outside the pool.
 """
 
-from collections.abc import Iterable
-from typing import Any
+import weakref
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -15,10 +16,15 @@ from .._core import Error
 _BUFFERS = WeakTensorKeyDictionary()
 
 
+class _Box(list[Any]):
+    """Holds a buffer, or None until there is one. It lives as long as a step that uses it."""
+
+
 def buffer_of(parameter: torch.Tensor) -> list[Any]:
-    """A list that holds the buffer, or None until there is one."""
-    box: list[Any] = _BUFFERS.setdefault(parameter, [None])
-    return box
+    if (box := _BUFFERS.get(parameter, lambda: None)()) is None:
+        box = _Box([None])
+        _BUFFERS[parameter] = weakref.ref(box)
+    return cast(_Box, box)
 
 
 def _fits(buffer: torch.Tensor | None, gradient: torch.Tensor) -> bool:
@@ -26,7 +32,7 @@ def _fits(buffer: torch.Tensor | None, gradient: torch.Tensor) -> bool:
     return buffer is not None and (buffer.shape, buffer.dtype, buffer.device) == kind
 
 
-def gather(parameters: Iterable[torch.Tensor], *, from_outside: bool = False) -> None:
+def gather(parameters: Sequence[torch.Tensor]) -> None:
     """Move each gradient into its buffer, unless it is there."""
     buffers, gradients = [], []
     for parameter in parameters:
@@ -36,10 +42,6 @@ def gather(parameters: Iterable[torch.Tensor], *, from_outside: bool = False) ->
             continue
         if gradient.layout is not torch.strided:
             raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
-        # The user's own flat buffer must stay where the gradients are.
-        if from_outside and gradient.untyped_storage().nbytes() > gradient.nbytes:
-            box[0] = gradient
-            continue
         if not _fits(box[0], gradient):
             with torch.inference_mode(False):
                 box[0] = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
@@ -49,3 +51,27 @@ def gather(parameters: Iterable[torch.Tensor], *, from_outside: bool = False) ->
     if buffers:
         with torch.no_grad():
             torch._foreach_copy_(buffers, gradients)
+
+
+def gather_from_outside(parameters: Sequence[torch.Tensor]) -> None:
+    """The same, except that gradients in a flat buffer of the user's stay there.
+
+    A backward pass may also return views of a larger tensor, as cuDNN's RNNs and torch.cat do, but
+    a new one each time. The difference is that only the gradients hold that one.
+    """
+    views = [
+        (p, weakref.ref(p.grad.untyped_storage()), p.grad.storage_offset(), p.grad.stride())
+        for p in parameters
+        if p.grad is not None and p.grad is not buffer_of(p)[0] and _is_part_of_more(p.grad)
+    ]
+    gather(parameters)
+    for parameter, flat, offset, stride in views:
+        if (storage := flat()) is not None:
+            box = buffer_of(parameter)
+            with torch.inference_mode(False):
+                view = box[0].new_empty(0).set_(storage, offset, parameter.shape, stride)
+            parameter.grad = box[0] = view
+
+
+def _is_part_of_more(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.untyped_storage().nbytes() > tensor.nbytes

@@ -168,7 +168,7 @@ class Replayer:
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
         flags = scope.watch.flags()
         if len(flags.translate(None, _ELSEWHERE)) != len(flags):
-            _gradients.gather(scope.parameters, from_outside=True)
+            _gradients.gather_from_outside(scope.parameters)
             flags = scope.watch.flags()
         if self._freed:
             self.invalidate("a tensor that it uses was freed or replaced")
