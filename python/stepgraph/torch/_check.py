@@ -15,7 +15,7 @@ from . import _audit, _blame, _gradients, _harness, _refusals
 from ._graphed import Graphed, KeyFunction, device_of
 from ._harness import Outcome
 from ._hazards import Hazards
-from ._optimizers import state_tensors
+from ._scaling import state_tensors
 from ._scope import Models, Optimizers, Scope
 from ._signature import Call, Circumstances
 from ._tape import Tape, View, leaves

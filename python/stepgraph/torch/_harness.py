@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _tree
 from . import _gradients
 from ._hazards import Hazards
-from ._optimizers import Adapter, Blame
+from ._optimizers import Adapter, Blame, without_waits
 from ._scope import Scope
 from ._signature import Call, is_plain
 
@@ -61,7 +61,7 @@ def run(
     adapt: bool = True,
     on_stranger: Blame | None = None,
 ) -> Outcome:
-    """Without `adapt`, the optimizers are left alone, for a step that will not be captured."""
+    """Without `adapt`, the optimizers keep their own ways, for a step that will not be captured."""
     # Aliases, so that a step that reshapes an argument in place leaves the buffer as it is.
     inputs = [
         buffer.detach().requires_grad_(x.requires_grad)
@@ -75,12 +75,12 @@ def run(
         adapted = adapter.installed(watch_groups=hazards is not None)
         # On this thread, so that optimizers in backward hooks are seen, and have a line to blame.
         one_thread = torch.autograd.set_multithreading_enabled(False)
-        with one_thread, _own_casts(), adapted if adapt else contextlib.nullcontext():
+        with one_thread, _own_casts(), adapted if adapt else without_waits(scope.optimizers):
             node = _tree.flatten(scope.function(*args, **kwargs), leaves)
         _gradients.gather(scope.parameters)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
         if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
-            hint = ", or pass use_cache=False" if path.endswith("past_key_values") else ""
+            hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""
             hazards.blame(
                 f"the step's {path} is a {type(leaf).__name__}, whose contents a replay would "
                 f"overwrite. Return tensors and plain values, nested as you like{hint}",

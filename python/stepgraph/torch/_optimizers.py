@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 )
 
 from ._live import LiveScalars
+from ._scaling import can_fuse, skipped_on_overflow, state_tensors
 from ._settings import Group, Live, Settings
 from ._undo import replaced
 
@@ -24,11 +25,6 @@ def _builtin_module(optimizer: Optimizer) -> Any:
     """The module of torch.optim that its `step` comes from, if any."""
     name = type(optimizer).step.__module__
     return sys.modules[name] if name.startswith("torch.optim.") else None
-
-
-def state_tensors(optimizer: Optimizer) -> list[torch.Tensor]:
-    states = (state for state in optimizer.state.values() if isinstance(state, dict))
-    return [value for state in states for value in state.values() if torch.is_tensor(value)]
 
 
 class _WatchedGroup(dict[str, Any]):
@@ -121,13 +117,15 @@ class Adapter:
             for index, group in enumerate(self._groups[which])
         ]
 
-    def _capturable(self, which: int, index: int) -> Group:
+    def _capturable(self, which: int, index: int, fuse: bool) -> Group:
         group = self._groups[which][index]
         lives = self._lives(which, index)
         values = group | {name: live.for_optimizer() for name, live in lives.items()}
         if "capturable" in values:
             values["capturable"] = True
         if _builtin_module(self._optimizers[which]) and "foreach" in values:
+            if fuse:
+                values["fused"] = True
             # Of all settings, fused kernels can read only the learning rate from the device.
             if values.get("fused") and set(lives) - {"lr"}:
                 values["fused"] = False
@@ -139,8 +137,11 @@ class Adapter:
     def _updating(self, which: int) -> Iterator[None]:
         optimizer = self._optimizers[which]
         builtin = _builtin_module(optimizer)
-        groups = [self._capturable(which, index) for index in range(len(self._groups[which]))]
         with contextlib.ExitStack() as stack:
+            stack.enter_context(replaced(optimizer, param_groups=self._groups[which]))
+            only_rates = all(name == "lr" for *_, name in self._settings.live)
+            fuse = only_rates and can_fuse(optimizer)
+            groups = [self._capturable(which, i, fuse) for i in range(len(self._groups[which]))]
             stack.enter_context(replaced(optimizer, param_groups=groups))
             if builtin:
                 _move_counts_to_device(optimizer)
@@ -150,7 +151,7 @@ class Adapter:
                 stack.enter_context(replaced(builtin, **anywhere))
             fused = all(group.get("fused") for group in groups)
             if not (fused if builtin else self._scales_itself[which]):
-                stack.enter_context(_skipped_on_overflow(optimizer))
+                stack.enter_context(skipped_on_overflow(optimizer))
             lives = self._settings.live.values()
             stack.enter_context(LiveScalars(lives, counts_on_device=bool(builtin)))
             known = len(state_tensors(optimizer))
@@ -167,26 +168,19 @@ def _move_counts_to_device(optimizer: Optimizer) -> None:
 
 
 @contextlib.contextmanager
-def _skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
-    """Do for a GradScaler what fused kernels do: unscale, and undo an update that overflowed."""
-    overflowed, scale = (getattr(optimizer, name, None) for name in ("found_inf", "grad_scale"))
-    if not isinstance(overflowed, torch.Tensor):
+def without_waits(optimizers: Sequence[Optimizer]) -> Iterator[None]:
+    """For a step that will not be captured, once the step counts have moved to the device.
+
+    Unless it is capturable, an optimizer would read each count back, twice in every update.
+    """
+    with contextlib.ExitStack() as stack:
+        for optimizer in filter(_builtin_module, optimizers):
+            stack.enter_context(replaced(optimizer, _warned_capturable_if_run_uncaptured=True))
+            for group in optimizer.param_groups:
+                counts = (optimizer.state.get(p, {}).get("step") for p in group["params"])
+                moved = [count.is_cuda for count in counts if count is not None]
+                if group.get("capturable") is False and moved and all(moved):
+                    old = {name: group[name] for name in ("capturable", "foreach")}
+                    stack.callback(group.update, old)
+                    group.update(capturable=True, foreach=not group.get("fused"))
         yield
-        return
-    trained = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-    stateless = [parameter for parameter in trained if not optimizer.state.get(parameter)]
-    with torch.no_grad():
-        if scale is not None:
-            torch._foreach_mul_([p.grad for p in trained], scale.double().reciprocal().float())
-        tensors = trained + state_tensors(optimizer)
-        saved = [tensor.clone() for tensor in tensors]
-    with replaced(optimizer, found_inf=None, grad_scale=None):
-        yield
-    with torch.no_grad():
-        skip = overflowed.bool()
-        for tensor, old in zip(tensors, saved, strict=True):
-            torch.where(skip, old, tensor, out=tensor)
-    # State is made only in eager steps, which may wait for the device.
-    if any(optimizer.state.get(parameter) for parameter in stateless) and skip.item():
-        for parameter in stateless:
-            optimizer.state.pop(parameter, None)

@@ -14,6 +14,7 @@ sources = files(
   '_pool.py',
   '_refusals.py',
   '_replayer.py',
+  '_scaling.py',
   '_scope.py',
   '_settings.py',
   '_signature.py',
