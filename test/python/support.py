@@ -1,4 +1,6 @@
-"""With STEPGRAPH_TEST_DEVICE=cuda, the wrapper's tests use a GPU; otherwise, the stand-in."""
+"""With STEPGRAPH_TEST_DEVICE=cuda, the wrapper's tests use a GPU or the null device;
+otherwise, the stand-in.
+"""
 
 import contextlib
 import inspect
@@ -14,6 +16,7 @@ from torch import nn
 
 DEVICE = os.environ.get("STEPGRAPH_TEST_DEVICE", "cpu")
 on_stand_in = unittest.skipIf(DEVICE == "cuda", "needs the stand-in")
+on_cuda = unittest.skipUnless(DEVICE == "cuda", "needs a GPU or the null device")
 torch.set_num_threads(1)
 
 

@@ -11,7 +11,7 @@ import torch
 from stepgraph.torch import check, graphed
 from stepgraph.torch._hazards import Hazards
 from stepgraph.torch._scope import Scope
-from support import DEVICE, Quiet, batches, marked_line, mlp, training_step
+from support import DEVICE, Quiet, batches, marked_line, mlp, on_stand_in, training_step
 from torch import nn
 
 
@@ -46,7 +46,7 @@ class Check(Quiet):
             report = self.check(self.train)
             torch.testing.assert_close(self.everything(), before, rtol=0, atol=0)
             self.assertGreaterEqual(report.replays, 2)
-            self.assertEqual(report.warnings, ())
+            self.assertEqual((report.ok, report.warnings), (True, ()))
             self.assertIn("Not exercised", str(report))
             self.train(*batches([8])[0])
 
@@ -176,7 +176,7 @@ class Check(Quiet):
 
     def test_reads_inside_pytorch_have_their_own_remedies(self):
         self.assert_blamed(
-            lambda x, y: torch.distributions.Normal(x, 1, True).mean, "validate_args=False"
+            lambda x, y: torch.distributions.Normal(x, x.exp(), True).mean, "validate_args=False"
         )
         self.assert_blamed(lambda x, y: self.model(x).prod().backward(), "backward pass of prod")
 
@@ -191,18 +191,40 @@ class Check(Quiet):
         self.check(lambda x, y: torch.rand(1, generator=own, device=DEVICE))
         self.assertTrue(torch.equal(own.get_state(), before))
 
-    def test_flex_attention(self):
+    def test_flex_attention_proves_nothing_and_says_so(self):
         from torch.nn.attention.flex_attention import flex_attention
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                outcome = check(
-                    lambda q: flex_attention(q, q, q), [(torch.ones(1, 1, 4, 16, device=DEVICE),)]
-                )
-            except stepgraph.Error as error:  # Older versions cannot record it.
-                outcome = error
-        self.assertIn("an op that takes functions", str(outcome))
+        def attend():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                q = torch.ones(1, 1, 4, 16, device=DEVICE)
+                return check(lambda q: flex_attention(q, q, q), [(q,)])
+
+        if torch.__version__ < "2.7":
+            self.assertRaisesRegex(stepgraph.Error, "an op that takes functions", attend)
+            return
+        report = attend()
+        self.assertEqual((report.ok, report.replays), (False, 0))
+        self.assertRegex(str(report), "^The step was not shown to replay(?s:.*)takes functions")
+
+    def test_a_key_that_never_settles_is_not_ok(self):
+        counter = itertools.count()
+        report = check(lambda x: -x, [(torch.ones(1, device=DEVICE),)], key=lambda: next(counter))
+        self.assertEqual((report.ok, report.replays), (False, 0))
+        self.assertIn("never settled", report.warnings[0])
+
+    @on_stand_in
+    def test_what_only_a_gpu_refuses_is_named_with_its_line(self):
+        def step(x, y):
+            rows = torch.arange(len(y))
+            return self.model(x)[rows, y].sum().backward()  # Blamed.
+
+        report = self.check(step)
+        self.assertFalse(report.ok)
+        self.assertRegex(report.warnings[0], marked_line() + ": on a GPU, .*Pass device=x.device")
+
+    def test_a_number_that_is_worked_out_on_the_host_may_be_read(self):
+        self.assertTrue(self.check(lambda x, y: x / torch.tensor(4.0).sqrt().item()).ok)
 
     def test_what_was_not_declared(self):
         stranger = mlp()

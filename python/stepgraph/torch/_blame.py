@@ -1,15 +1,20 @@
 """Finds the line of the user's code that is behind what PyTorch is doing."""
 
+import contextlib
 import functools
 import itertools
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
+from typing import TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 _OURS = f"{Path(__file__).parent.parent}{os.sep}"
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
@@ -18,7 +23,11 @@ _HARNESS = str(Path(__file__).with_name("_harness.py"))
 
 @functools.cache
 def _is_plumbing(file: str) -> bool:
-    return file.startswith((_OURS, _TORCH)) or Path(file).name == "contextlib.py"
+    return (
+        file.startswith((_OURS, _TORCH))
+        or file in (contextlib.__file__, warnings.__file__)
+        or file.endswith("_py_warnings.py")
+    )
 
 
 def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
@@ -60,6 +69,13 @@ def source_of(error: BaseException) -> str | None:
     places = traceback.walk_tb(error.__traceback__)
     outer = itertools.takewhile(lambda at: at[0].f_code.co_name != "__torch_dispatch__", places)
     return _first_of(reversed(list(outer)))
+
+
+def callers(kind: type[T]) -> list[T]:
+    """The objects of this class whose methods in PyTorch the step is in now."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    owners = (f.f_locals.get("self") for f in frames if f.f_code.co_filename.startswith(_TORCH))
+    return [owner for owner in owners if isinstance(owner, kind)]
 
 
 def calling_module() -> torch.nn.Module | None:

@@ -24,9 +24,9 @@ from ._undo import Undo
 # A shape is given this many more calls to settle: to make its gradients, state and first record.
 _MOST_REPEATS = 24
 _NEEDS_A_GPU = (
-    "the capture itself, and kernels that wait for the device within one op",
+    "the capture itself, and rarer ops whose CUDA code waits for the device",
     "code that runs only on CUDA tensors, such as autocast or a GradScaler made for CUDA",
-    "tensors that would stay on the CPU while the model is on a GPU",
+    "tensors from outside the step that would stay on the CPU while the model is on a GPU",
 )
 _ALWAYS = (
     "streams, and kernels that are not launched through PyTorch's dispatcher",
@@ -43,13 +43,16 @@ class CheckReport:
     replays: int
     """Those that were repeated from a recording, with the same results."""
     warnings: tuple[str, ...]
-    """What replays would leave out, and which may not matter."""
+    """Why it is not `ok`; and what replays would leave out, which may not matter."""
     not_exercised: tuple[str, ...]
     """What this check cannot speak for."""
+    ok: bool = True
+    """Whether every batch was replayed, each replay agreed, and no GPU is known to refuse."""
 
     def __str__(self) -> str:
+        agreed = f"{self.replays} of {self.steps} calls were replayed, and agreed."
         lines = [
-            f"The step can be replayed: {self.replays} of {self.steps} calls were, and agreed."
+            f"The step {'can be replayed' if self.ok else 'was not shown to replay'}: {agreed}"
         ]
         lines += [f"warning: {warning}" for warning in self.warnings]
         return "\n".join([*lines, "Not exercised:", *(f"- {x}" for x in self.not_exercised)])
@@ -113,6 +116,7 @@ class _Rehearsal:
         self.steps = self.replays = 0
         self.replayed: set[Hashable] = set()  # By the signatures of their arguments.
         self.warnings: dict[str, None] = {}
+        self.objections: dict[str, None] = {}  # Warnings that keep the report from being ok.
         self._scope = scope
         self._circumstances = circumstances
         self._device = device
@@ -140,7 +144,7 @@ class _Rehearsal:
 
         inputs = _harness.buffers_for(call, self._device)
         _fill(inputs, call)
-        hazards = Hazards(scope, self._device, inputs)
+        hazards = Hazards(scope, self._device, inputs, rehearsal=True)
         hazards.tape.before_write = self.undo.save
         try:
             outcome = _harness.run(scope, call, inputs, hazards, on_stranger=_refuse)
@@ -155,8 +159,10 @@ class _Rehearsal:
         if problems := known.audit.review(scope, hazards, outcome):
             raise _core.Error(f"the step cannot be replayed.\n{_audit.summary(problems)}")
         self.warnings |= hazards.warnings
+        for where, fault in () if outcome.made_state else hazards.gpu_faults.items():
+            self.objections[f"{where}: on a GPU, {fault}"] = None
         if not hazards.tape.replayable:
-            self.warnings["an op that takes functions kept the step from being replayed"] = None
+            self.objections["an op that takes functions kept the step from being replayed"] = None
             self.replayed.update([call.signature] * known.audit.passed)
         elif known.recording and expected is not None and not outcome.made_state:
             self._compare(expected, [*outcome.tensors(), *_typed(known.recording.tape)], hazards)
@@ -184,11 +190,7 @@ class _Rehearsal:
         return results
 
     def _compare(self, replayed: list[Tensor], eager: list[Tensor], hazards: Hazards) -> None:
-        # Not bit for bit, as some kernels sum in an order that varies.
-        if all(
-            torch.allclose(a, b, rtol=1e-3, atol=1e-5, equal_nan=True)
-            for a, b in zip(replayed, eager, strict=True)
-        ):
+        if all(_agree(a, b) for a, b in zip(replayed, eager, strict=True)):
             self.replays += 1
             return
         message = (
@@ -198,7 +200,20 @@ class _Rehearsal:
         )
         if not self._gpus:
             raise _core.Error(message)
-        self.warnings[f"{message}; kernels of its own on the GPU do no harm"] = None
+        self.objections[
+            f"{message}. A kernel of its own is recorded all the same, if it is launched on "
+            "torch.cuda.current_stream(), but check cannot replay it"
+        ] = None
+
+
+def _agree(replayed: Tensor, eager: Tensor) -> bool:
+    """Some GPU kernels sum in an order that varies, so there it is enough that norms are close."""
+    close = torch.isclose(replayed, eager, rtol=1e-3, atol=1e-5, equal_nan=True)
+    if close.all() or not eager.is_cuda or not eager.is_floating_point():
+        return bool(close.all())
+    gap = torch.where(close, 0, replayed.double() - eager.double()).norm()
+    rounding = max(1e-3, 4 * torch.finfo(eager.dtype).eps)
+    return bool(gap <= rounding * eager.double().nan_to_num(0, 0, 0).norm())
 
 
 def _refuse(problem: str) -> None:
@@ -270,18 +285,19 @@ def check(
             if waiting := [call for call in calls if call.signature not in rehearsal.replayed]:
                 for call in {call.signature: call for call in waiting}.values():
                     rehearsal.step(call)
-    warnings = list(rehearsal.warnings)
+    objections = list(rehearsal.objections)
     if any(call.signature not in rehearsal.replayed for call in calls):
-        warnings.append(
+        objections.append(
             "some batches never settled: their key or the optimizer's state kept changing"
         )
+    warnings = objections + list(rehearsal.warnings)
     if varied := _varied_numbers(calls):
         warnings.append(
             f"each value of a plain argument gets a graph of its own ({varied}). Pass one that "
             "changes on every step as a tensor"
         )
     limits = _ALWAYS if device.type == "cuda" else _NEEDS_A_GPU + _ALWAYS
-    return CheckReport(rehearsal.steps, rehearsal.replays, tuple(warnings), limits)
+    return CheckReport(rehearsal.steps, rehearsal.replays, tuple(warnings), limits, not objections)
 
 
 def _varied_numbers(calls: list[Call]) -> str:

@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._core import Error
-from . import _blame
+from . import _blame, _spying
+from ._placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
 from ._refusals import COLLECTIVE_REMEDY
 from ._scope import Scope
-from ._tape import Tape, aten, leaves, tensors_in, written_by
+from ._tape import Tape, aten, tensors_in, written_by
 from ._undo import replaced
 
 _READ = (
@@ -26,10 +27,6 @@ _READ = (
 _SHAPE = (
     "the shape of {} depends on the data, and a graph's shapes are fixed. Keep the shape, and mask "
     "with torch.where or masked_fill"
-)
-_UPLOAD = (
-    "the step copies from the host to the device, which a graph cannot repeat. Make the tensor "
-    "once outside, pass it as an argument, or use torch.full"
 )
 _HOST_TENSOR = (
     "the step uses a tensor on the CPU ({}), which a replay would neither read nor change again. "
@@ -43,6 +40,7 @@ _HOST_RANDOM = (
     "the step draws from Python's or NumPy's generator, and a graph would keep one draw. Draw with "
     "PyTorch on the device, or outside the step, and pass the value in"
 )
+_OLD_TRANSFORMERS = ". That is in Transformers 4, and version 5 can be captured"
 _PRODUCT = "the backward pass of {} reads a tensor on the host. Sum logarithms instead"
 # By the file of PyTorch's that reads a tensor: what spares that.
 _REMEDIES = {
@@ -54,7 +52,8 @@ _REMEDIES = {
 }
 # On CPU tensors, these reach no dispatcher.
 _READS = {"tolist", "numpy", "cpu", "__array__", "__repr__", "__format__"}
-_FROM_DATA = {"tensor", "as_tensor", "new_tensor"}
+# With these, code other than PyTorch's can launch kernels on a tensor.
+_HANDS_OUT = {"data_ptr", "__dlpack__", "__cuda_array_interface__"}
 _DEPEND_ON_MODE = ("dropout", "batch_norm", "instance_norm")
 
 
@@ -63,6 +62,10 @@ def _read_by_item() -> str:
         if file in _REMEDIES:
             return f"the step reads a tensor on the host, as {_REMEDIES[file]}"
     return _READ.format(".item(), or a tensor used as a number or in an `if`")
+
+
+def _is_in_builtin_optimizer() -> bool:
+    return any(file.startswith("optim/") for file in _blame.torch_files()[:1])
 
 
 def _host_generators() -> tuple[object, object]:
@@ -84,7 +87,10 @@ def _shape_depends_on_data(func: Any, args: Sequence[Any], kwargs: dict[str, Any
 
 
 class Hazards(TorchFunctionMode):
-    def __init__(self, scope: Scope, device: torch.device, inputs: Sequence[Tensor]) -> None:
+    def __init__(
+        self, scope: Scope, device: torch.device, inputs: Sequence[Tensor], rehearsal: bool = False
+    ) -> None:
+        """In a `rehearsal`, a CPU stands for a GPU."""
         super().__init__()
         self.tape = Tape(inputs)
         self.errors: dict[str, str] = {}  # The first at each place.
@@ -94,6 +100,15 @@ class Hazards(TorchFunctionMode):
         # Other leaves that require a gradient: where each was met, and the gradient that it had.
         self.strangers: dict[Tensor, tuple[str, Tensor | None]] = {}
         self.ran_backward = False
+        self.scalers: list[torch.amp.GradScaler] = []
+        self.calls_foreign_code = False
+        self.switches_streams = False
+        # In a step on the CPU: the first thing at each place that a GPU's graph would refuse.
+        self.gpu_faults: dict[str, str] = {}
+        self._placement = Placement() if device.type == "cpu" and rehearsal else None
+        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._in_call = False
+        self._suspect: str | None = None  # What to say if the call under way waits for the GPU.
         self._device = device
         self._known = {id(each) for each in (*scope.parameters, *scope.modules, *inputs)}
         groups = (group for optimizer in scope.optimizers for group in optimizer.param_groups)
@@ -102,26 +117,24 @@ class Hazards(TorchFunctionMode):
         self._excused = False
 
     def blame(self, problem: str, where: str | None = None) -> None:
-        self.errors.setdefault(where or _blame.here() or self.tape.where, problem)
+        where = where or _blame.here() or self.tape.where
+        version = getattr(sys.modules.get("transformers"), "__version__", "")
+        if "(in transformers/" in where and version.startswith("4."):
+            problem += _OLD_TRANSFORMERS
+        self.errors.setdefault(where, problem)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        thread = threading.get_ident()
-        really = torch.cuda.is_current_stream_capturing
-        # Libraries ask this before a shortcut that reads a tensor, so they must take the same path.
-        pretending = replaced(
-            torch.cuda,
-            is_current_stream_capturing=lambda: threading.get_ident() == thread or really(),
-        )
         # A compiled kernel would hide its arguments.
         uncompiled = torch.compiler.set_stance("force_eager")
-        # torch.manual_seed calls the second, with or without a GPU.
-        seeding = {name: self._seeding(name) for name in ("manual_seed", "manual_seed_all")}
         drawn = _host_generators()
         with (
             uncompiled,
-            pretending,
-            replaced(torch.cuda, **seeding),
+            _spying.pretended_capture(),
+            _spying.waits_reported(self._device, lambda: self.blame(self._suspect or UNKNOWN_WAIT)),
+            _spying.stream_switches_reported(lambda: setattr(self, "switches_streams", True)),
+            _spying.extension_calls_reported(lambda: setattr(self, "calls_foreign_code", True)),
+            _spying.seeding_reported(lambda: self.blame(_RESEED)),
             replaced(self.tape, observer=self._observe),
             self,
             self.tape,
@@ -151,16 +164,6 @@ class Hazards(TorchFunctionMode):
             else:
                 self.warnings[f"{where}: unless another thread did it, {_HOST_RANDOM}"] = None
 
-    def _seeding(self, name: str) -> Callable[[int], None]:
-        thread, really = threading.get_ident(), getattr(torch.cuda, name)
-
-        def seed(seed: int) -> None:
-            if threading.get_ident() == thread:
-                self.blame(_RESEED)
-            really(seed)
-
-        return seed
-
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -170,13 +173,12 @@ class Hazards(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        ours = name in _READS | _FROM_DATA and _blame.called_by_plumbing()
-        if name in _READS and args[0].device == self._device and not ours:
+        if name == "__get__":
+            name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]
+        if name in _HANDS_OUT and not _blame.called_by_plumbing():
+            self.calls_foreign_code = True
+        elif name in _READS and self._is_on_device(args[0]) and not _blame.called_by_plumbing():
             self.blame(_READ.format("print" if name in ("__repr__", "__format__") else name))
-        elif name in _FROM_DATA and self._device.type == "cpu" and not ours:
-            values = [x for x in leaves(args[-1:]) if not isinstance(x, Tensor)]
-            if values and (name == "new_tensor" or kwargs.get("device")):
-                self.warnings[f"{_blame.here()}: on a GPU, {_UPLOAD}"] = None
         elif any(word in name for word in _DEPEND_ON_MODE):
             module = _blame.calling_module()
             if module is not None and id(module) not in self._known:
@@ -189,14 +191,40 @@ class Hazards(TorchFunctionMode):
         self.ran_backward |= name in ("backward", "grad")
         # Only on a CPU does one_hot check its classes by reading them.
         classes = kwargs.get("num_classes", args[-1] if args else None) if name == "one_hot" else 0
-        with replaced(self, _excused=isinstance(classes, int) and classes > 0):
-            return func(*args, **kwargs)
+        self._suspect = None
+        if self._placement:
+            self._note_gpu_fault(self._placement.fault_of_call(name, args, kwargs))
+        with replaced(self, _excused=isinstance(classes, int) and classes > 0, _in_call=True):
+            result = func(*args, **kwargs)
+        if self._placement:
+            self._placement.note_call(name, args, kwargs, result)
+        return result
+
+    def _is_on_device(self, tensor: Tensor) -> bool:
+        stays_on_host = self._placement and self._placement.is_on_host(tensor)
+        return tensor.device == self._device and not stays_on_host
+
+    def _note_gpu_fault(self, fault: str | None) -> None:
+        # PyTorch's optimizers take other paths on a CPU, and are known to work on a GPU.
+        if fault and (where := _blame.here()) and not _is_in_builtin_optimizer():
+            self.gpu_faults.setdefault(where, fault)
 
     def _observe(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         tensors = tensors_in(args, list(kwargs.values()))
         if any(tensor.layout is not torch.strided for tensor in tensors):
             self.blame("the step uses a sparse tensor, whose size varies. Use a dense one")
             return
+        self.calls_foreign_code |= func.namespace not in ("aten", "prims", "profiler")
+        if self._stream is not None:
+            self.switches_streams |= torch.cuda.current_stream(self._device) != self._stream
+        if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
+            self.scalers += _blame.callers(torch.amp.GradScaler)
+        wait = wait_in_op(func, args, list(filter(self._is_on_device, tensors)))
+        self._suspect = self._suspect or wait
+        if self._placement:
+            if func is aten.lift_fresh.default and not self._in_call:  # As from torch.from_numpy.
+                self._placement.note_on_host(args[0])
+            self._note_gpu_fault(wait)
         for tensor in tensors:
             trained = tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._known
             if trained and self.tape.is_from_outside(tensor):
@@ -217,7 +245,7 @@ class Hazards(TorchFunctionMode):
         name = func.overloadpacket.__name__
         if "c10d" in func.namespace:
             return _COLLECTIVE.format(name)
-        on_device = [tensor for tensor in tensors if tensor.device == self._device]
+        on_device = [tensor for tensor in tensors if self._is_on_device(tensor)]
         if on_device and torch.Tag.data_dependent_output in func.tags:
             return _read_by_item()
         if "ctc_loss" in name:
@@ -231,11 +259,11 @@ class Hazards(TorchFunctionMode):
         targets = [tensor.device for tensor in written_by(func, args, kwargs)]
         target = torch.device(kwargs.get("device") or (targets or [self._device])[0])
         if func is aten.lift_fresh.default:
-            return _UPLOAD if on_device and args[0].numel() else None
+            return UPLOAD if on_device and args[0].numel() else None
         if func.overloadpacket in (aten._to_copy, aten.copy_) and (targets or "device" in kwargs):
             source = args[1] if targets else args[0]
             if source.device.type != target.type:
-                return _READ.format("a copy to the CPU") if target.type == "cpu" else _UPLOAD
+                return _READ.format("a copy to the CPU") if target.type == "cpu" else UPLOAD
         if any(map(self.tape.is_from_outside, on_host)):
             return _HOST_TENSOR.format(name)
         draws = torch.Tag.nondeterministic_seeded in func.tags

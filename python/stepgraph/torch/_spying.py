@@ -1,0 +1,120 @@
+"""Sees what a step does past PyTorch's dispatcher: waits, streams, seeds and native code."""
+
+import contextlib
+import gc
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from . import _blame
+from ._undo import replaced
+
+_WAIT_WARNING = "called a synchronizing CUDA operation"
+_PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
+# The packages whose native functions launch no kernel of their own. One that pybind11 or Cython
+# made has the name of its extension.
+_FAMILIAR = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
+
+
+@contextlib.contextmanager
+def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
+    """Call `report` from wherever one of PyTorch's ops has made this thread wait for the GPU."""
+    if device.type != "cuda" or torch.cuda.get_sync_debug_mode():  # The user's own setting stays.
+        yield
+        return
+    thread, show = threading.get_ident(), warnings.showwarning
+    collecting = False
+
+    def note_collector(phase: str, details: object) -> None:
+        nonlocal collecting
+        collecting = phase == "start"
+
+    def report_if_ours() -> None:
+        # Destroying some old graph may wait too, but a capture never collects one.
+        if threading.get_ident() == thread and not collecting:
+            report()
+
+    def sort(message: Warning | str, *details: Any, **more: Any) -> None:
+        if str(message).startswith(_WAIT_WARNING):
+            report_if_ours()
+        elif not str(message).startswith(_PROTOTYPE_WARNING):
+            show(message, *details, **more)
+
+    # The filter stays: catch_warnings would also take back those that the step's imports add.
+    warnings.filterwarnings("always", f"{_WAIT_WARNING}|{_PROTOTYPE_WARNING}")
+    with replaced(warnings, showwarning=sort), _reported("synchronize", report=report_if_ours):
+        gc.callbacks.append(note_collector)
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+            gc.callbacks.remove(note_collector)
+
+
+@contextlib.contextmanager
+def extension_calls_reported(report: Callable[[], None]) -> Iterator[None]:
+    """Call `report` if this thread calls a native function of some other package's."""
+    if sys.getprofile() is not None:  # A profiler has the hook, so there is no telling.
+        report()
+        yield
+        return
+
+    def notice(frame: FrameType, event: str, function: Any) -> None:
+        module = event == "c_call" and getattr(function, "__module__", None)
+        if module and module.partition(".")[0] not in _FAMILIAR:
+            report()
+
+    sys.setprofile(notice)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def stream_switches_reported(report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    """Also a switch to the stream that is current anyway, which it will not be in a capture."""
+    return _reported("set_stream", report=report)
+
+
+def seeding_reported(report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    """torch.manual_seed calls the second of these, with or without a GPU."""
+    return _reported("manual_seed", "manual_seed_all", report=report)
+
+
+def _reported(*names: str, report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+    """Call `report` before each call that this thread makes of these functions of torch.cuda."""
+    thread = threading.get_ident()
+
+    def reporting(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() == thread:
+                report()
+            return function(*args, **kwargs)
+
+        return call
+
+    return replaced(torch.cuda, **{name: reporting(getattr(torch.cuda, name)) for name in names})
+
+
+def pretended_capture() -> contextlib.AbstractContextManager[None]:
+    """Libraries ask before a shortcut that reads a tensor, and must take the path of a capture."""
+    thread, really = threading.get_ident(), torch.cuda.is_current_stream_capturing
+
+    def is_current_stream_capturing() -> bool:
+        # An optimizer that was not declared would raise in mid-step.
+        asks_to_refuse = _blame.torch_files()[:1] == ["optim/optimizer.py"]
+        return (threading.get_ident() == thread and not asks_to_refuse) or really()
+
+    return replaced(torch.cuda, is_current_stream_capturing=is_current_stream_capturing)
+
+
+def compilations() -> int:
+    """How many frames torch.compile has worked on in this process."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return utilities.counters["frames"]["total"] if utilities else 0
