@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from stepgraph.torch import _pool, graphed
+from stepgraph.torch import _gpu, graphed
 
 CALLS, PAIRS = 2000, 11
 
@@ -81,11 +81,20 @@ def main() -> None:
         measure(layers, on_gpu=False)
     stream = Inert()
     cuda: dict[str, Any] = dict.fromkeys(["CUDAGraph", "Event", "Stream", "stream"], Inert)
+    cuda["mem_get_info"] = lambda _: (1, 1)
+    cuda["get_per_process_memory_fraction"] = lambda _: 1
+    cuda["graph_pool_handle"] = Inert
     cuda["current_stream"] = lambda _: stream
     cuda["get_device_properties"] = lambda _: types.SimpleNamespace(name="none", major=0, minor=0)
     with (
-        mock.patch.multiple(_pool, is_gpu=lambda _: True, is_on_host=lambda _: False),
-        mock.patch.multiple(torch.cuda, **cuda),
+        mock.patch.multiple(
+            _gpu,
+            is_gpu=lambda _: True,
+            is_on_host=lambda _: False,
+            own_stream=Inert,
+            default_stream_guard=Inert,
+        ),
+        mock.patch.multiple(torch.cuda, create=True, **cuda),
     ):
         for layers in (1, 150):
             measure(layers, on_gpu=True)

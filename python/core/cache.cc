@@ -173,6 +173,11 @@ void Cache::GiveUp(const std::string& message) {
   StayEager(message);
 }
 
+void Cache::PutOff(const std::string& reason) {
+  policy_.RunEagerly(*entry_, reason);
+  StayEager(reason);
+}
+
 void Cache::Warn(const std::string& message) {
   books_.Note({steps_ + 1, CacheEvent::Kind::kWarning,
                current_.account ? current_.account->key : "", message});
@@ -222,6 +227,7 @@ void BindCache(nb::module_& module) {
       .def("mark_warm", &Cache::MarkWarm)
       .def("admit", &Cache::Admit)
       .def("give_up", &Cache::GiveUp)
+      .def("put_off", &Cache::PutOff)
       .def("stay_eager", &Cache::StayEager)
       .def("warn", &Cache::Warn)
       .def("clear", &Cache::Clear)

@@ -36,6 +36,8 @@ class Cache {
   void MarkWarm() { entry_->warm = true; }
   void Admit(nb::object graph);
   void GiveUp(const std::string& message);
+  // Runs this call eagerly, though its key could be captured.
+  void PutOff(const std::string& reason);
   void StayEager(const std::string& reason) { current_.account->eager_reason = reason; }
   void Warn(const std::string& message);
 

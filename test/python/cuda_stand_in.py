@@ -13,7 +13,7 @@ import weakref
 from unittest import mock
 
 import torch
-from stepgraph.torch import _pool
+from stepgraph.torch import _capture, _gpu
 from stepgraph.torch._tape import Tape
 from stepgraph.torch._undo import Undo
 
@@ -27,7 +27,8 @@ class Device:
         self.default = self.current = Stream()
         self.capture = None
         self.generator_stuck = False
-        self.broken_pools = set()
+        self.pool_ids = itertools.count(1)
+        self.used_pools, self.broken_pools = set(), set()
         self.seed = None  # The first graph makes it, and each capture writes it.
         self.graphs = weakref.WeakSet()
         self.now_ms = 0.0
@@ -96,8 +97,6 @@ def _spoil(tape):
 
 
 class CUDAGraph:
-    _pool_ids = itertools.count(1)
-
     def __init__(self):
         self.tape = None
         self.generators = []
@@ -111,11 +110,12 @@ class CUDAGraph:
         assert capture_error_mode == "thread_local", "another thread could break this capture"
         assert not gc.isenabled(), "collecting a graph would break this capture"
         alive = {graph.pool_id for graph in device.graphs}
-        assert pool is None or pool in alive, "the pool went with its last graph"
+        assert pool in alive or pool not in device.used_pools, "the pool went with its last graph"
         assert pool not in device.broken_pools, "the pool is still marked as recording"
         device.seed = device.seed if alive else torch.zeros(1)
         device.seed.fill_(0)
-        self.pool_id = pool or (0, next(self._pool_ids))
+        self.pool_id = pool or graph_pool_handle()
+        device.used_pools.add(self.pool_id)
         self.stream, self.broken, self.undo = device.current, False, Undo()
         self.states = [(g, g.get_state()) for g in (torch.default_generator, *self.generators)]
         self.recording = Tape(observer=self._observe)
@@ -127,8 +127,10 @@ class CUDAGraph:
         name = func.overloadpacket.__name__
         if name in ("_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2"):
             device.forbid_in_capture(name)
-        if kwargs.get("generator") is not None and not self.generators:
-            raise RuntimeError("a generator that is not in capture mode was used")
+        if (own := kwargs.get("generator")) is not None and not self.generators:
+            if torch.__version__ < "2.16":
+                raise RuntimeError("a generator that is not in capture mode was used")
+            self.states.insert(0, (own, own.get_state()))
 
     def capture_end(self):
         assert device.capture is self and device.current is self.stream
@@ -194,6 +196,22 @@ def empty_cache():
     device.forbid_in_capture("cudaFree")
 
 
+def graph_pool_handle():
+    return (0, next(device.pool_ids))
+
+
+def mem_get_info(device=None):
+    return (1 << 40, 1 << 40)
+
+
+def memory_allocated(device=None):
+    return 0
+
+
+def memory_reserved(device=None):
+    return 0
+
+
 def get_device_properties(device=None):
     return types.SimpleNamespace(name="a stand-in for a GPU", major=0, minor=0)
 
@@ -205,7 +223,11 @@ REPLACED = [
     current_stream,
     empty_cache,
     get_device_properties,
+    graph_pool_handle,
     is_current_stream_capturing,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
     stream,
 ]
 
@@ -221,17 +243,29 @@ def installed():
     """While it is, stepgraph takes the CPU for a GPU."""
     global device
     device = Device()
-    _pool.streams.cache_clear()
-    _pool._POOLS.clear()
+    _gpu.gpu_of.cache_clear()
+    _capture._KEEPERS.clear()
     profiler = {name: lambda name=name: device.calls.append(name) for name in ("start", "stop")}
     with (
         mock.patch.multiple(torch.cuda, **{each.__name__: each for each in REPLACED}),
         mock.patch.multiple(torch.cuda.profiler, **profiler),
-        mock.patch.object(torch.cuda.nvtx, "range", _nvtx_range),
+        mock.patch.object(torch.cuda, "get_per_process_memory_fraction", lambda _: 1, create=True),
+        mock.patch.multiple(
+            torch.cuda.nvtx,
+            range=_nvtx_range,
+            mark=device.calls.append,
+            range_start=device.calls.append,
+            range_end=lambda _: device.calls.append("end"),
+        ),
+        mock.patch.object(torch._C, "_cuda_releasePool", lambda *_: None, create=True),
         mock.patch.object(torch.Tensor, "record_stream", lambda self, stream: None),
         # A pinned tensor is one that a test wants treated as the host's.
         mock.patch.multiple(
-            _pool, is_gpu=lambda _: True, is_on_host=lambda x: hasattr(x, "pinned")
+            _gpu,
+            is_gpu=lambda _: True,
+            is_on_host=lambda x: hasattr(x, "pinned"),
+            own_stream=Stream,
+            default_stream_guard=contextlib.nullcontext,
         ),
     ):
         yield device

@@ -36,7 +36,20 @@ class OnTheDevice(OnGpu):
                 step(torch.ones(1))
         self.assertEqual(
             self.gpu.calls[self.gpu.calls.index("step 5") :],
-            ["step 5", "start", "step 6", "capture", "step 7", "stop", "step 8"],
+            [
+                "step 5",
+                "stepgraph window",
+                "start",
+                "step",
+                "step 6",
+                "capture",
+                "step",
+                "step 7",
+                "stop",
+                "end",
+                "step",
+                "step 8",
+            ],
         )
 
 

@@ -60,7 +60,13 @@ class Audit:
     """Of one key. It keeps three numbers for each op, so that many keys can wait their turn."""
 
     def __init__(self) -> None:
-        self.started = False  # The first call, which may set things up, has been made.
+        # An unaudited call has been made that compiled nothing, so the step has set itself up.
+        self.started = False
+        self.first_waits: set[str | None] = set()  # Where such a call waited for the device.
+        self.threads: set[int] = set()  # Each makes its own handles of cuDNN's in an eager step.
+        self.calls_foreign_code = False
+        self.switches_streams = False
+        self.scalers: list[torch.amp.GradScaler] = []
         self.passed = False
         self.generators: list[torch.Generator] = []
         self.written_inputs: list[int] = []
@@ -100,6 +106,9 @@ class Audit:
             self.passed = not problems
         self._digests, self._returned, self._drawn_from = digests, returned, drawn_from
         self.generators = [generator for generator, _ in hazards.generators]
+        self.scalers = hazards.scalers
+        self.calls_foreign_code |= hazards.calls_foreign_code
+        self.switches_streams |= hazards.switches_streams
         self._changed = scope.changes()
         self.written_inputs = [block.number for block in tape.written if block.origin == "input"]
         self.outside = [ref for block, ref in tape.storages.items() if block.origin == "outside"]

@@ -7,7 +7,7 @@ import torch
 from .. import _core, _keys, _tree
 from .._report import Report
 from .._window import Window
-from . import _pool
+from . import _gpu
 from ._replayer import Limits, Replayer
 from ._scope import REQUIRES_GRAD, Models, Optimizers, Scope
 from ._signature import Call, Circumstances
@@ -111,15 +111,19 @@ class Graphed(Generic[P, R]):
         runner.drain()
         live = ", ".join(sorted({place[2] for place in self._scope.settings.live}))
         notes = [f"Graphs read these from the device, as they change often: {live}."] * bool(live)
+        notes += sorted(runner.notes)
         return Report(*_core.report(runner.cache, name, settings, notes))
 
     def invalidate(self) -> None:
-        """Drop all graphs, after a change that stepgraph cannot see. Each key warms up again."""
+        """Drop all graphs and free their memory. Each key warms up again.
+
+        Call it after a change that stepgraph cannot see, or before other work needs the memory.
+        """
         if isinstance(self._runner, Replayer):
             self._runner.invalidate("invalidate() was called")
 
     def _move_to(self, device: torch.device) -> None:
-        if _pool.is_gpu(device):
+        if _gpu.is_gpu(device):
             self._runner = Replayer(self._scope, self._circumstances, device, self._limits)
         else:
             self._scope.refresh()
@@ -130,7 +134,7 @@ class Graphed(Generic[P, R]):
 
 def device_of(args: object, kwargs: object, last: torch.device | None = None) -> torch.device:
     """Where a step without parameters runs: on the first GPU that its arguments were on."""
-    if last is not None and _pool.is_gpu(last):
+    if last is not None and _gpu.is_gpu(last):
         return last
     leaves: list[Any] = []
     _tree.flatten((args, kwargs), leaves)

@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import math
+import threading
+import traceback
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,16 +16,25 @@ from torch import Tensor
 from .. import _core, _keys
 from .._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
 from .._window import Window
-from . import _audit, _blame, _gradients, _harness, _pool, _refusals
+from . import _audit, _blame, _capture, _gpu, _gradients, _harness, _refusals, _spying
 from ._flights import Flights
 from ._harness import Outcome
 from ._hazards import Hazards
+from ._memory import Pool, Tenant
 from ._scope import GRADIENT_ELSEWHERE, Effects, Scope
 from ._signature import Call, Circumstances
 
 # Graphs that were dropped this many times running, before any replay, are not going to settle.
 _RESTLESS = 8
 _ELSEWHERE = bytes(flag for flag in range(8) if flag & GRADIENT_ELSEWHERE)
+_CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
+_NO_ROOM = "its capture ran out of memory"
+_UNGUARDED = (
+    "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
+    "that names no stream, is missing from the graph."
+)
+# By model, or else optimizer: those that a graphed function is running on.
+_RUNNING: set[int] = set()
 
 
 class Limits(NamedTuple):
@@ -37,7 +49,10 @@ class _Known:
 
     key: _core.Key
     refusal: str  # Of its arguments; empty if there is none.
+    kind: Hashable  # All of it but the tensors' sizes.
     audit: _audit.Audit = field(default_factory=_audit.Audit)
+    need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
+    too_large: bool = False  # Its capture ran out of memory with the device to itself.
 
 
 class _Graph(NamedTuple):
@@ -46,12 +61,18 @@ class _Graph(NamedTuple):
     outcome: Outcome
     effects: Effects
     audit: _audit.Audit
+    pool: Pool
 
 
-def _switch_profiler(flights: Flights, on: bool) -> None:
+def _switch_profiler(flights: Flights, ranges: list[int], on: bool) -> None:
     flights.drain()
-    switch: Callable[[], None] = torch.cuda.profiler.start if on else torch.cuda.profiler.stop
-    switch()
+    # The package may have been built without NVTX, so PyTorch opens the window's range too.
+    if on:
+        ranges.append(torch.cuda.nvtx.range_start(_core.WINDOW_RANGE))
+        torch.cuda.profiler.start()
+    else:
+        torch.cuda.profiler.stop()
+        torch.cuda.nvtx.range_end(ranges.pop())
 
 
 class Replayer:
@@ -73,9 +94,13 @@ class Replayer:
         self._scope = scope
         self._circumstances = circumstances
         self._fall_back = limits.fall_back
-        self._pool = _pool.Pool.of((scope.models or scope.optimizers or [self])[0], device)
-        self._flights = Flights(self.cache, limits.in_flight, self._pool.stream())
-        switch = functools.partial(_switch_profiler, self._flights)
+        self._owner = id((scope.models or scope.optimizers or [self])[0])
+        self._gpu = _gpu.gpu_of(device)
+        self._tenant = Tenant(self.cache.drop_graphs)
+        self.notes: set[str] = set()  # For the report.
+        weakref.finalize(self._tenant, self._gpu.memory.shrink).atexit = False
+        self._flights = Flights(self.cache, limits.in_flight, self._gpu.stream())
+        switch = functools.partial(_switch_profiler, self._flights, [])
         self._window = Window(self.cache, switch) if self.cache.has_window else None
         self._profiled = _core.under_profiler()
         self._known: dict[Hashable, _Known] = {}
@@ -85,32 +110,39 @@ class Replayer:
         scope.settings.review(device)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not self._pool.in_use.acquire(blocking=False):
-            raise _core.Error(
-                "a graphed function was called while another on the same model was running. "
-                "Graph only the outer one, and call it from one thread at a time"
-            )
-        try:
-            if self._window and self._window.before_step():
-                self.cache.drop_graphs("the profiler must see it recorded")
-            if self._profiled:
-                with torch.cuda.nvtx.range(f"step {self.cache.steps + 1}"):
+        with self._gpu.lock:
+            if self._owner in _RUNNING:
+                raise _core.Error(
+                    "a graphed function was called while another on the same model was running. "
+                    "Graph only the outer one"
+                )
+            _RUNNING.add(self._owner)
+            try:
+                if self._window and self._window.before_step():
+                    self.cache.drop_graphs("the profiler must see it recorded")
+                if self._profiled:
+                    with torch.cuda.nvtx.range("step"):
+                        torch.cuda.nvtx.mark(f"step {self.cache.steps + 1}")
+                        result = self._step(args, kwargs)
+                else:
                     result = self._step(args, kwargs)
-            else:
-                result = self._step(args, kwargs)
-            if self._window:
-                self._window.after_step()
-            return result
-        finally:
-            self._pool.in_use.release()
+                if self._window:
+                    self._window.after_step()
+                return result
+            finally:
+                _RUNNING.remove(self._owner)
 
     def drain(self) -> None:
-        self._flights.drain()
-        self._flights.align_clocks(self._pool.stream())
+        with self._gpu.lock:
+            self._flights.drain()
+            self._flights.align_clocks(self._gpu.stream())
 
     def invalidate(self, reason: str) -> None:
-        self._known.clear()
-        self.cache.clear(reason)
+        with self._gpu.lock:
+            self._known.clear()
+            self._tenant.forget_needs()
+            self.cache.clear(reason)
+            self._gpu.memory.shrink(leaving=self._tenant)
         self._freed.clear()
         self._scope.settings.review(self.device)
         self._scope.refresh()
@@ -125,7 +157,7 @@ class Replayer:
         cache, flights = self.cache, self._flights
         cache.begin()
         flights.make_room()
-        stream = self._pool.stream()
+        stream = self._gpu.stream()
         cache.mark(_core.OTHER)
         flags = self._notice_changes()
         call = Call(args, kwargs)
@@ -135,16 +167,17 @@ class Replayer:
         if known.refusal and mode != AS_EAGER and not cache.graphs_off:
             cache.give_up(known.refusal)
             mode, graph = cache.decide(known.key)  # It raises, unless it may fall back.
-        if mode == AS_CAPTURE and not known.audit.passed:  # It has been forgotten since.
-            mode = AS_WARMUP
+        if mode == AS_CAPTURE:
+            mode = self._may_capture(known)
         if mode == AS_CAPTURE:
             with self._range("capture"):
-                graph = self._capture(call, known.audit, flags, stream)
+                graph = self._capture(call, known, flags, stream)
             mode = AS_CAPTURE if graph else AS_EAGER
         if mode not in (AS_REPLAY, AS_CAPTURE):
             audit = graph.audit if mode == AS_AUDIT else known.audit
+            del graph  # Its memory may be needed.
             with self._range("warmup" if mode == AS_WARMUP else "eager"):
-                return self._run_eagerly(call, audit, mode, stream)
+                return self._run_eagerly(call, known, audit, mode, stream)
 
         if mode == AS_REPLAY:
             self._feed(graph.inputs, call, stream)
@@ -156,8 +189,19 @@ class Replayer:
             self._scope.apply(graph.effects)
         result = self._deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
         self._drops = 0
+        self._tenant.replays += 1
         flights.push(mode, starved)
         return result
+
+    def _may_capture(self, known: _Known) -> int:
+        """How to run a call that the policy would capture."""
+        # The audit may have been forgotten since.
+        if not known.audit.passed or threading.get_ident() not in known.audit.threads:
+            return AS_WARMUP
+        if known.too_large or self._tenant.waits():
+            self.cache.put_off(_NO_ROOM if known.too_large else _CROWDED)
+            return AS_EAGER
+        return AS_CAPTURE
 
     def _notice_changes(self) -> bytes:
         """Returns the flags."""
@@ -178,13 +222,13 @@ class Replayer:
     def _meet(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _Known:
         function = self._scope.function
         fields = call.fields(function) + self._scope.fields(flags) + Circumstances.fields(now)
-        known = _Known(_core.Key(fields), call.refusal(function))
+        known = _Known(_core.Key(fields), call.refusal(function), (call.kind(), flags, now))
         return _keys.remember(self._known, (call.signature, flags, now), known)
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
         tensors = call.tensors
-        if any(map(_pool.is_on_host, tensors)):
-            tensors = self._pool.upload(tensors, stream)
+        if any(map(_gpu.is_on_host, tensors)):
+            tensors = self._gpu.upload(tensors, stream)
         for buffer, x in zip(buffers, tensors, strict=True):
             buffer.copy_(x.detach() if x.requires_grad else x)
         self.cache.mark(_core.FEED)
@@ -205,26 +249,31 @@ class Replayer:
         return outcome.result()
 
     def _run_eagerly(
-        self, call: Call, audit: _audit.Audit, mode: int, stream: torch.cuda.Stream
+        self, call: Call, known: _Known, audit: _audit.Audit, mode: int, stream: torch.cuda.Stream
     ) -> Any:
         cache, scope = self.cache, self._scope
-        inputs = _harness.buffers_for(call, self.device)
-        self._feed(inputs, call, stream)
-        versions = [x._version for x in inputs]
-        audited = mode != AS_EAGER and audit.started and not cache.graphs_off
-        hazards = Hazards(scope, self.device, inputs) if audited else None
-        self._flights.start(stream)
-        with self._pool.aside(stream):
-            outcome = _harness.run(
-                scope, call, inputs, hazards, adapt=mode != AS_EAGER and not cache.graphs_off
-            )
+        for_capture = mode != AS_EAGER and not cache.graphs_off
+        audited = for_capture and audit.started
+        compilations = _spying.compilations()
+        with self._room_for(call, known, mode):
+            inputs = _harness.buffers_for(call, self.device)
+            self._feed(inputs, call, stream)
+            versions = [x._version for x in inputs]
+            hazards = Hazards(scope, self.device, inputs) if audited else None
+            self._flights.start(stream)
+            with (
+                self._waits_noted(audit) if for_capture and not audited else contextlib.ExitStack()
+            ):
+                outcome = _harness.run(scope, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         starved = self._flights.end(stream)
         written = [i for i, x in enumerate(inputs) if x._version != versions[i]]
         result = self._deliver(call, inputs, written, outcome)
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
-        audit.started = True
+        # A call that compiles may change what it was compiled for, and a capture cannot compile.
+        audit.started = audit.started or compilations == _spying.compilations()
+        audit.threads.add(threading.get_ident())
         if audit.passed or cache.graphs_off:
             cache.mark_warm()
         if scope.watch.changes():
@@ -240,6 +289,24 @@ class Replayer:
             )
         return result
 
+    @contextlib.contextmanager
+    def _room_for(self, call: Call, known: _Known, mode: int) -> Iterator[None]:
+        """Make room for an eager step, and learn from a warm-up how much the next will take."""
+        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.tensors]
+        measured = mode == AS_WARMUP and not self.cache.graphs_off
+        need = known.need if known.need < math.inf else self._tenant.estimate(known.kind, shapes)
+        is_larger = measured and not self._tenant.has_seen_larger(known.kind, shapes)
+        memory.before_eager_step(self._tenant, need, warmup=measured, tidy=is_larger)
+        yield
+        if measured:
+            # The cache holds what this step took, and perhaps what a larger one did.
+            known.need = memory.cached() if is_larger else min(need, memory.cached())
+            self._tenant.note_need(known.kind, shapes, known.need)
+
+    def _waits_noted(self, audit: _audit.Audit) -> contextlib.AbstractContextManager[None]:
+        """The audit's modes turn some fast paths off, so only this call shows their waits."""
+        return _spying.waits_reported(self.device, lambda: audit.first_waits.add(_blame.here()))
+
     def _review(self, audit: _audit.Audit, hazards: Hazards, outcome: Outcome) -> list[str]:
         problems = audit.review(self._scope, hazards, outcome)
         if not outcome.made_state:
@@ -252,35 +319,58 @@ class Replayer:
         return problems
 
     def _capture(
-        self, call: Call, audit: _audit.Audit, flags: bytes, stream: torch.cuda.Stream
+        self, call: Call, known: _Known, flags: bytes, stream: torch.cuda.Stream
     ) -> _Graph | None:
         """None if the step is to run eagerly instead."""
-        cache, scope = self.cache, self._scope
-        inputs = _harness.buffers_for(call, self.device)
-        self._feed(inputs, call, stream)
+        cache, scope, memory, audit = self.cache, self._scope, self._gpu.memory, known.audit
+        pool = memory.pool_for(self._owner, known.need)
+        reserved = torch.cuda.memory_reserved(self.device)
+        inputs: list[Tensor] = []
 
         def body() -> Outcome:
             outcome = _harness.run(scope, call, inputs)
             cache.mark(_core.RECORD)
             return outcome
 
+        def unguarded(reason: str) -> None:
+            (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
+
         try:
-            with self._pool.aside(stream):
-                cuda_graph, outcome = self._pool.capture(body, audit.generators)
+            inputs += _harness.buffers_for(call, self.device)
+            self._feed(inputs, call, stream)
+            cuda_graph, outcome = _capture.capture(
+                self._gpu, pool, body, audit, scope.parameters, unguarded
+            )
         except BaseException as error:
             scope.apply([(index, new, old) for index, old, new in scope.effects(flags)])
-            if not isinstance(error, RuntimeError) or isinstance(error, torch.OutOfMemoryError):
-                raise
-            message = _explain(error)
-            cache.give_up(message)
-            cache.mark(_core.RECORD)
-            if self._fall_back:
-                return None
-            raise _core.Error(message) from error
+            inputs.clear()
+            self._recover(error, known, pool)
+            return None
         cache.mark(_core.INSTANTIATE)
-        graph = _Graph(cuda_graph, inputs, outcome, scope.effects(flags), audit)
+        grown = max(0, torch.cuda.memory_reserved(self.device) - reserved)
+        memory.note_capture(pool, self._tenant, known.need, grown)
+        graph = _Graph(cuda_graph, inputs, outcome, scope.effects(flags), audit, pool)
         cache.admit(graph)
         return graph
+
+    def _recover(self, error: BaseException, known: _Known, pool: Pool) -> None:
+        """Free what a failed capture took. It raises, unless the call is to run eagerly."""
+        memory = self._gpu.memory
+        traceback.clear_frames(error.__traceback__)  # They hold tensors of the pool.
+        self.cache.mark(_core.RECORD)
+        if isinstance(error, torch.OutOfMemoryError):
+            known.too_large = not memory.make_room("a capture needs its memory")
+            if known.too_large:
+                self._warn(f"this key will run eagerly: {_NO_ROOM}")
+            self.cache.put_off(_NO_ROOM)
+            return
+        memory.abandon(pool)
+        if not isinstance(error, RuntimeError):
+            raise error
+        message = _capture.explain(error, known.audit)
+        self.cache.give_up(message)
+        if not self._fall_back:
+            raise _core.Error(message) from error
 
     def _range(self, name: str) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.nvtx.range(name) if self._profiled else contextlib.nullcontext()
@@ -289,23 +379,3 @@ class Replayer:
         if message not in self._warned:
             self._warned.add(message)
             self.cache.warn(message)
-
-
-def _explain(error: RuntimeError) -> str:
-    cause = str(error).strip().partition("\n")[0]
-    remedy = (
-        "Look there for a wait for the device, a copy from the host, or a stream that is not "
-        "joined before the step returns"
-    )
-    if "legacy stream" in str(error) or "AccumulateGrad" in str(error):
-        remedy = (
-            "Autograd remembers the stream of an earlier eager step for as long as its loss or "
-            "output is held. Delete or detach those"
-        )
-    if "CUDAGeneratorImpl" in str(error):
-        remedy = (
-            "This PyTorch cannot save or seed a generator in a capture. For checkpointing, use "
-            "2.10 or later, or preserve_rng_state=False if the block draws no random numbers"
-        )
-    where = _blame.source_of(error) or "the step"
-    return f"{where}: the capture failed, and nothing ran: {cause}. {remedy}"

@@ -64,6 +64,10 @@ class Call:
             signature = [self._node, *map(_of_leaf, self._leaves)]
         self.signature = tuple(signature)
 
+    def kind(self) -> tuple[object, ...]:
+        """The signature, without the tensors' sizes."""
+        return tuple((x.dim(), x.dtype) if _is_dense(x) else _of_leaf(x) for x in self._leaves)
+
     def given(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with other tensors in the places of its own."""
         if self._node is None:

@@ -1,0 +1,193 @@
+"""Records one call into a CUDA graph, and leaves PyTorch usable if that fails."""
+
+import contextlib
+import gc
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .._core import Error
+from . import _blame, _gpu
+from ._audit import Audit
+from ._gpu import Gpu
+from ._leaves import fresh_leaves
+from ._memory import Pool
+from ._tape import tensors_in
+
+T = TypeVar("T")
+
+_JOIN = (
+    "Fork from torch.cuda.current_stream() as it is inside the step, with side.wait_stream(), and "
+    "join it again; a stream that was saved outside is another one during a capture"
+)
+_DEFAULT_STREAM = (
+    "Launch every kernel on torch.cuda.current_stream(), in CuPy, Numba and extensions too, and "
+    "compute in the step all that gradients flow through. If another thread used the default "
+    f"stream, give it one of its own. {_JOIN}"
+)
+_WAIT = (
+    "Look there for a wait for the device, a copy from the host, or a stream that is not joined "
+    "before the step returns"
+)
+_GENERATOR = (
+    "This PyTorch cannot save or seed a generator in a capture. For checkpointing, use 2.10 or "
+    "later, or preserve_rng_state=False if the block draws no random numbers"
+)
+
+_KEEPERS: weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph] = weakref.WeakKeyDictionary()
+# Some versions' host allocator goes on pointing at a graph whose capture broke.
+_BROKEN_GRAPHS: list[torch.cuda.CUDAGraph] = []
+
+
+class _OnlyCapturedWork(TorchDispatchMode):
+    """Refuses an op on a stream that is outside the capture, where it would run now, and once."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        devices = [x.device for x in tensors_in(args, list(kwargs.values()))]
+        devices.append(torch.device(kwargs.get("device") or "cpu"))
+        works = isinstance(func, torch._ops.OpOverload) and not func.is_view
+        works = works and not func.__name__.startswith(("empty", "record_stream"))
+        if (
+            works
+            and any(map(_gpu.is_gpu, devices))
+            and not torch.cuda.is_current_stream_capturing()
+        ):
+            raise Error(f"{func.__name__} is on a stream that is not part of the capture")
+        return func(*args, **kwargs)
+
+
+def capture(
+    gpu: Gpu,
+    pool: Pool,
+    body: Callable[[], T],
+    audit: Audit,
+    parameters: Sequence[Tensor],
+    unguarded: Callable[[str], None],
+) -> tuple[torch.cuda.CUDAGraph, T]:
+    """If it raises, nothing has run. `unguarded` is told why the default stream stayed open."""
+
+    def checked_body() -> T:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(fresh_leaves(parameters))
+            # The guard would make another thread's uploads fail, so beside one it needs a reason.
+            if audit.calls_foreign_code or threading.active_count() == 1:
+                stack.enter_context(_gpu.default_stream_guard(unguarded))
+            else:
+                unguarded("other threads were running")
+            if audit.switches_streams:
+                stack.enter_context(_OnlyCapturedWork())  # type: ignore[no-untyped-call]
+            return body()
+
+    with _collector_paused():
+        _keep_workspace(gpu)
+        try:
+            return _record(gpu, pool.handle, checked_body, audit.generators)
+        except BaseException:
+            _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.
+            for scaler in audit.scalers:
+                scaler._per_optimizer_states.clear()  # Its notes of an update that never ran.
+            raise
+
+
+def explain(error: RuntimeError, audit: Audit) -> str:
+    text = str(error)
+    where = _blame.source_of(error) or "the step"
+    remedy = _WAIT
+    if "not part of the capture" in text:
+        remedy = _JOIN
+    elif "legacy stream" in text:
+        remedy = _DEFAULT_STREAM
+    elif "CUDAGeneratorImpl" in text:
+        remedy = _GENERATOR
+    elif where in audit.first_waits:
+        remedy = "An op there waits for the device. Use another, or move it out of the step"
+    cause = text.strip().partition("\n")[0]
+    return f"{where}: the capture failed, and nothing ran: {cause}. {remedy}"
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Collecting an old graph would break the capture."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+# A device's first graph also makes the tensors of its generator, which later captures write to.
+@torch.inference_mode(False)
+def _keep_workspace(gpu: Gpu) -> None:
+    """Make cuBLAS's handle, and put the capture stream's workspace where it is safe.
+
+    Some versions keep a stream's workspace until anyone clears it, as torch.compile does. In a pool
+    that lasts, its memory then stays valid for the graphs that point to it, and keeps no step's
+    pool alive. Others free it with any graph of the stream, so each capture gets one in its pool.
+    """
+    with torch.autocast(gpu.device.type, enabled=False):
+        x = torch.zeros(2, 2, device=gpu.device)
+
+        def multiply() -> None:
+            torch.addmm(x[0], torch.mm(x, x), x)  # By cuBLAS, and by cuBLASLt.
+
+        multiply()
+        for _ in range(1 if gpu in _KEEPERS else 2):  # The first time, there is none to free yet.
+            pool = _KEEPERS[gpu].pool() if gpu in _KEEPERS else torch.cuda.graph_pool_handle()
+            _KEEPERS[gpu], _ = _record(gpu, pool, multiply, ())  # It is never launched.
+
+
+def _record(
+    gpu: Gpu, pool: Any, body: Callable[[], T], generators: Sequence[torch.Generator]
+) -> tuple[torch.cuda.CUDAGraph, T]:
+    graph = torch.cuda.CUDAGraph()
+    if torch.__version__ < "2.16":  # It finds the generators itself, and warns of this.
+        for generator in generators:
+            graph.register_generator_state(generator)
+    # Beginning a capture resets the generator's tensors, which replays in flight are reading.
+    stream = torch.cuda.current_stream(gpu.device)
+    gpu.capture_stream.wait_stream(stream)
+    try:
+        with torch.cuda.stream(gpu.capture_stream):
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            try:
+                result = body()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    _end(graph, gpu.device, pool)
+                graph.reset()  # The traceback would keep it, and so its pool.
+                raise
+            _end(graph, gpu.device, pool)
+    finally:
+        stream.wait_stream(gpu.capture_stream)
+    return graph, result
+
+
+def _end(graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> None:
+    try:
+        graph.capture_end()
+    except RuntimeError:
+        # Some versions go on allocating from the pool, and never give up their claim on it.
+        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
+            with contextlib.suppress(AttributeError, TypeError, RuntimeError):
+                getattr(torch._C, name)(device.index, pool)
+        if torch.__version__ < "2.16":
+            torch._C._cuda_releasePool(device.index, pool)
+        graph.reset()
+        _BROKEN_GRAPHS.append(graph)
+        raise

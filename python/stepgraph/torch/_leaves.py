@@ -1,0 +1,66 @@
+"""Keeps the streams of earlier eager steps out of a capture.
+
+Autograd has one node for each parameter, which adds up its gradient on the stream where the node
+was made. The node lives for as long as anything holds it: an old loss, a pruned layer's weight, or
+DDP. A backward pass under capture would then cross to that stream, and fail. So for the capture,
+such a parameter is swapped for a new leaf over the same memory, which gets a node of its own.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
+
+_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+
+def _held_node(parameter: Tensor) -> Any:
+    """Its node if someone holds that, as a mark on it then outlives our own reference."""
+    get_gradient_edge(parameter).node.metadata[__name__] = True
+    node = get_gradient_edge(parameter).node
+    return node if node.metadata.pop(__name__, False) else None
+
+
+def _hooks_beside(handle: Any) -> list[Any]:
+    """Removes a hook, and returns the others of its kind."""
+    hooks = handle.hooks_dict_ref()
+    handle.remove()
+    return list(hooks.values())
+
+
+def _swap(parameter: Tensor, other: Tensor) -> None:
+    """The Python objects trade autograd's records, and `parameter` keeps its gradient and flag."""
+    gradient, requires_grad = parameter.grad, parameter.requires_grad
+    torch._C._swap_tensor_impl(parameter, other)  # type: ignore[attr-defined]
+    parameter.requires_grad_(requires_grad).grad = gradient
+    other.grad = None
+    torch.clear_autocast_cache()
+
+
+@contextlib.contextmanager
+def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
+    """Enter it on the capture's stream.
+
+    Hooks that were set from Python fire meanwhile, and all hooks are there again afterwards.
+    """
+    nodes = []  # The new ones, which must live to keep their hooks.
+    with contextlib.ExitStack() as swapped:
+        with torch.inference_mode(False), torch.enable_grad():
+            for parameter in parameters:
+                trained = parameter.requires_grad and not parameter.is_inference()
+                if not trained or (old := _held_node(parameter)) is None:
+                    continue
+                twin = parameter.detach()
+                _swap(parameter, twin)
+                swapped.callback(_swap, parameter, twin)
+                for name in _TENSOR_HOOKS:
+                    if hooks := getattr(parameter, name):
+                        setattr(parameter, name, hooks)
+                nodes.append(get_gradient_edge(parameter).node)
+                for kind in ("register_prehook", "register_hook"):
+                    for hook in _hooks_beside(getattr(old, kind)(lambda *_: None)):
+                        getattr(nodes[-1], kind)(hook)
+        yield
