@@ -155,6 +155,17 @@ test(
   suite: 'install',
   timeout: 900,
 )
+if 'simulator' in targets
+  test(
+    'simulate',
+    python,
+    args: [discover, meson.current_source_dir() / 'simulate'],
+    env: {'STEPGRAPH_BUILD': meson.global_build_root()},
+    depends: stepgraph_sim_exe,
+    suite: 'install',
+    timeout: 900,
+  )
+endif
 if get_option('python') == 'yes'
   test(
     'python',
