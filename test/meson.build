@@ -167,14 +167,36 @@ if 'simulator' in targets
   )
 endif
 if get_option('python') == 'yes'
+  # In front of what the caller has there, which may be another PyTorch.
+  python_env = environment()
+  python_env.prepend('PYTHONPATH', meson.project_build_root() / 'python', meson.current_source_dir() / 'python')
   test(
     'python',
     py,
     args: [discover, meson.current_source_dir() / 'python'],
-    env: {'PYTHONPATH': meson.project_build_root() / 'python'},
+    env: python_env,
     depends: python_package,
     suite: 'python',
     timeout: 900,
   )
+  if 'simulator' in targets
+    null_env = environment({'STEPGRAPH_TEST_DEVICE': 'cuda'})
+    null_env.prepend('PYTHONPATH', meson.current_source_dir() / 'python')
+    launch = ['-B', files('null_device/launch.py'), '--build', meson.project_build_root()]
+    foreach name, suite : {
+      'python on the null device': ['python', ['--values']],
+      'graphs and memory on the null device': ['python_null', []],
+    }
+      test(
+        name,
+        py,
+        args: [launch, suite[1], '-m', 'unittest', 'discover', '-s', meson.current_source_dir() / suite[0]],
+        env: null_env,
+        depends: [python_package, null_device_lib],
+        suite: 'python',
+        timeout: 1800,
+      )
+    endforeach
+  endif
   test('pip', py, args: [discover, meson.current_source_dir() / 'python_install'], suite: 'install', timeout: 1800)
 endif

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import fcntl
 import importlib.metadata
 import importlib.util
 import os
@@ -40,11 +41,13 @@ def environment(build):
     folder = library.parent / f"torch-{importlib.metadata.version('torch')}"
     done = folder / "done"
     inputs = [library, HERE / "stubs.py", stubs.RULES / "properties.cc"]
-    if not done.exists() or any(each.stat().st_mtime > done.stat().st_mtime for each in inputs):
-        torch = Path(importlib.util.find_spec("torch").origin).parent
-        toolkit = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
-        stubs.build(torch, toolkit, library, folder)
-        done.touch()
+    with library.open() as lock:  # Tests start side by side.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not done.exists() or any(x.stat().st_mtime > done.stat().st_mtime for x in inputs):
+            torch = Path(importlib.util.find_spec("torch").origin).parent
+            nvcc = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve()
+            stubs.build(torch, nvcc.parents[1], library, folder)
+            done.touch()
 
     def before(name, *paths):
         return {name: os.pathsep.join(map(str, filter(None, [*paths, os.environ.get(name)])))}
