@@ -7,10 +7,13 @@
 
 #include <cstdio>
 #include <functional>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "raw_kernels.h"
+#include "stepgraph/cuda/cublas.h"
 #include "stepgraph/internal/arena.h"
 #include "stepgraph/internal/backend.h"
 #include "stepgraph/ops.h"
@@ -48,6 +51,65 @@ struct Probe {
 
 std::string YesOrNo(bool yes) { return yes ? "yes" : "no"; }
 
+// Whether a step's own kind of capture survives the call: guarded, and on a blocking stream.
+std::string DuringStep(const Bench& b, const std::function<void(cudaStream_t)>& call) {
+  const Stream stream = b.device.stream();
+  raw::Increment(cuda::Native(stream), b.value);
+  stream.Synchronize();
+  try {
+    stream.Capture([&] {
+      raw::Increment(cuda::Native(stream), b.value);
+      call(cuda::Native(stream));
+    });
+  } catch (const Error& error) {
+    return std::string("fails: ") + error.what();
+  }
+  return "survives";
+}
+
+// y = x · x, of a size that has no special case.
+void Square(const cuda::CublasHandle& blas, const Bench& b) {
+  constexpr int kSize = 200;
+  const float one = 1;
+  const float zero = 0;
+  cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, kSize, kSize, kSize, &one, b.value, kSize, b.value,
+              kSize, &zero, b.value + kSize * kSize, kSize);
+}
+
+std::vector<Probe> CallsDuringAStep() {
+  return {
+      {"a step's capture, on the first launch from a module", "survives",
+       [](const Bench& b) {
+         return DuringStep(b, [&](cudaStream_t) { b.device.stream().Zero(b.value, 4); });
+       }},
+      {"a step's capture, on growing the arena", "survives",
+       [](const Bench& b) {
+         internal::StableMemory memory(b.device);
+         return DuringStep(b, [&](cudaStream_t) { memory.Ensure(4 << 20); });
+       }},
+      {"a step's capture, on cuBLAS after a warm-up", "survives",
+       [](const Bench& b) {
+         const cuda::CublasHandle blas(b.device.stream());
+         Square(blas, b);
+         return DuringStep(b, [&](cudaStream_t) { Square(blas, b); });
+       }},
+      {"a step's capture, on cudaFreeHost in another thread", "survives",
+       [](const Bench& b) {
+         void* pinned = nullptr;
+         cudaMallocHost(&pinned, 64);
+         return DuringStep(b, [&](cudaStream_t) { std::thread(cudaFreeHost, pinned).join(); });
+       }},
+      {"a step's capture, on asking whether the legacy stream is capturing", "survives",
+       [](const Bench& b) {
+         return DuringStep(b, [](cudaStream_t) {
+           cudaStreamCaptureStatus status{};
+           cudaStreamIsCapturing(cudaStreamLegacy, &status);
+           cudaGetLastError();
+         });
+       }},
+  };
+}
+
 // The simulator refuses all of these. A GPU may be more lenient, so the answers are only recorded.
 std::vector<Probe> CallsDuringCapture() {
   return {
@@ -70,15 +132,6 @@ std::vector<Probe> CallsDuringCapture() {
          cudaGraphExec_t executable = nullptr;
          return b.DuringCapture([&] { cudaGraphInstantiate(&executable, cuda::Native(graph), 0); });
        }},
-      {"a capture, on the first launch of a kernel", "survives",
-       [](const Bench& b) {
-         return b.DuringCapture([&] { raw::SgdUpdate(b.native, b.value, b.value, 0); });
-       }},
-      {"a capture, on growing the arena", "survives",
-       [](const Bench& b) {
-         internal::StableMemory memory(b.device);
-         return b.DuringCapture([&] { memory.Ensure(4 << 20); });
-       }},
   };
 }
 
@@ -92,6 +145,78 @@ std::string GuardCatchesLegacyLaunch(const Bench& b) {
     return YesOrNo(error.code() == ErrorCode::kCapture);
   }
   return "no";
+}
+
+std::string UnjoinedStreamsRecover(const Bench& b) {
+  const Stream side = b.device.NewStream();
+  Event fork(b.device);
+  const auto body = [&] {
+    b.stream.Record(fork);
+    side.Wait(fork);
+    raw::Increment(cuda::Native(side), b.value);
+  };
+  try {
+    b.stream.Capture(body);
+    return "the capture did not fail";
+  } catch (const Error&) {
+    body();
+    return YesOrNo(cudaGetLastError() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess);
+  }
+}
+
+// The audit compares two recordings node by node.
+std::string BranchesKeepTheirOrder(const Bench& b) {
+  const std::vector<Stream> sides = {b.device.NewStream(), b.device.NewStream(),
+                                     b.device.NewStream()};
+  Event event(b.device);
+  const auto body = [&] {
+    b.stream.Record(event);
+    for (const Stream& side : sides) side.Wait(event);
+    for (int i = 0; i < 12; ++i) raw::Increment(cuda::Native(sides[i % 3]), b.value + i);
+    for (const Stream& side : sides) {
+      side.Record(event);
+      b.stream.Wait(event);
+    }
+  };
+  std::set<std::string> orders;
+  for (int i = 0; i < 20; ++i) {
+    std::string order;
+    const Graph graph = b.stream.Capture(body);
+    for (const internal::Node& node : graph.impl().Nodes()) order += node.arguments.at(0).bytes;
+    orders.insert(order);
+  }
+  return YesOrNo(orders.size() == 1);
+}
+
+std::string PoolsAreRecognized(const Bench& b) {
+  void* pooled = nullptr;
+  cuda::Check(cudaMallocAsync(&pooled, 64, b.native), "cudaMallocAsync");
+  b.stream.Synchronize();
+  return YesOrNo(b.device.impl().IsFromPool(pooled) && !b.device.impl().IsFromPool(b.value));
+}
+
+std::string AFreshThreadCanFree(const Bench& b) {
+  const auto free_bytes = [] {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    cuda::Check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return free;
+  };
+  auto range = b.device.impl().Reserve();
+  range->Grow(256 << 20);
+  const std::size_t before = free_bytes();
+  std::thread([&] { range.reset(); }).join();
+  return YesOrNo(free_bytes() >= before + (128 << 20));
+}
+
+// What the audit says of a user's own cuBLAS call: whether it can read it, and finds stray bytes.
+std::string OwnCublasCall(const Bench& b) {
+  const cuda::CublasHandle blas(b.stream);
+  std::string warnings;
+  GraphCache cache(b.stream, {.audit = Audit::kAlways,
+                              .print = [&](std::string_view line) { warnings += line; }});
+  for (int i = 0; i < 10; ++i) cache.Run(1, [&] { Square(blas, b); });
+  return warnings.empty() ? "nothing" : warnings;
 }
 
 std::string GrowthKeepsGraphs(const Bench& b) {
@@ -192,26 +317,37 @@ bool Holds(const Probe& probe) {
 }  // namespace
 }  // namespace stepgraph
 
-int main() {
+// With an argument, only the probes whose questions contain it run.
+int main(int argc, char** argv) {
   using namespace stepgraph;
-  std::vector<Probe> probes = CallsDuringCapture();
-  probes.insert(probes.end(),
-                {{"the device", "", [](const Bench& b) { return b.device.info().name; }},
-                 {"the guard catches a legacy launch beside a non-blocking capture", "yes",
-                  GuardCatchesLegacyLaunch},
-                 {"growing the arena leaves graphs valid", "yes", GrowthKeepsGraphs},
-                 {"a buffer's id is never reused", "yes", BufferIdsAreFresh},
-                 {"ordered events on two streams can be timed", "yes", EventsAcrossStreams},
-                 {"asking for a buffer's id takes", "", BufferIdCost},
-                 {"a fused linear layer's nodes", "", LibraryNodes},
-                 {"launches before the queue blocks", "", LaunchQueueDepth},
-                 {"a 100 µs spin on an idle device", "", ClockAlignment}});
+  const std::string wanted = argc > 1 ? argv[1] : "";
+  std::vector<Probe> probes = {
+      {"the device", "", [](const Bench& b) { return b.device.info().name; }},
+      {"the guard catches a legacy launch beside a non-blocking capture", "yes",
+       GuardCatchesLegacyLaunch},
+      {"growing the arena leaves graphs valid", "yes", GrowthKeepsGraphs},
+      {"both streams work after a capture that left one unjoined", "yes", UnjoinedStreamsRecover},
+      {"a branching graph's nodes come in the same order each time", "yes", BranchesKeepTheirOrder},
+      {"a buffer's id is never reused", "yes", BufferIdsAreFresh},
+      {"memory from cudaMallocAsync can be told from other", "yes", PoolsAreRecognized},
+      {"a thread without a context can unmap memory", "yes", AFreshThreadCanFree},
+      {"ordered events on two streams can be timed", "yes", EventsAcrossStreams},
+      {"the audit says of an unchanged cuBLAS call", "nothing", OwnCublasCall},
+      {"asking for a buffer's id takes", "", BufferIdCost},
+      {"a fused linear layer's nodes", "", LibraryNodes},
+      {"launches before the queue blocks", "", LaunchQueueDepth},
+      {"a 100 µs spin on an idle device", "", ClockAlignment}};
+  for (const auto& more : {CallsDuringAStep(), CallsDuringCapture()}) {
+    probes.insert(probes.end(), more.begin(), more.end());
+  }
   bool all_hold = true;
   for (const Probe& probe : probes) {
+    if (wanted == "--help") absl::PrintF("%s\n", probe.question);
+    if (probe.question.find(wanted) == std::string::npos) continue;
     std::fflush(stdout);
     const pid_t child = fork();  // This process never uses CUDA, so its children can.
     if (child == 0) {
-      alarm(60);
+      alarm(10);
       const bool holds = Holds(probe);
       std::fflush(stdout);
       _exit(holds ? 0 : 1);
