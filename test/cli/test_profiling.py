@@ -50,7 +50,8 @@ class Graph(ProgramTest):
         self.assertEqual(len(regions), nodes)
         self.assertEqual(list(dict.fromkeys(regions)), ["forward", "backward", "update"])
         self.assertNotIn("_Z", text)
-        self.assertIn("constant time", text)
+        note = "It is a chain of kernels" if DEVICE == "cuda" else "one entry in the queue"
+        self.assertIn(note, text)
         self.assertEqual("<<<" in text, DEVICE == "cuda")
         self.assertEqual((self.folder / "step.dot").read_text().count(" -> "), nodes - 1)
 
@@ -60,7 +61,7 @@ class Nvtx(ProgramTest):
     def ranges(self, **environment):
         environment["NVTX_INJECTION64_PATH"] = NVTX_LOGGER
         log = self.run_program("train", *MLP, "--steps", 9, environment=environment).stderr
-        return re.findall(r"^nvtx\|stepgraph\|step (\d+)\|x=float32\[4, .*?\|(.*)", log, re.M)
+        return re.findall(r"^nvtx\|stepgraph\|step#(\d+)\|x=float32\[4, .*?\|(.*)", log, re.M)
 
     def test_each_step_phase_and_region_has_a_range(self):
         ranges = self.ranges()
@@ -79,6 +80,7 @@ class Profile(ProgramTest):
         for tool in tools:
             echo = "import json, os, sys\n"
             echo += "print(json.dumps([os.environ.get('STEPGRAPH_PROFILE_STEPS'), *sys.argv[1:]]))"
+            echo += f"\nopen('stepgraph-profile.{tool}-rep', 'w')"
             self.write(tool, f"#!{sys.executable}\n{echo}".encode()).chmod(0o755)
         only_these = {"PATH": str(self.folder)}
         return self.run_program(
@@ -95,18 +97,28 @@ class Profile(ProgramTest):
         )
         for flag in (
             "cuda-graph-trace=node",
-            "capture-range=cudaProfilerApi",
+            "capture-range=nvtx",
             "capture-range-end=stop",
         ):
             self.assertIn("--" + flag, words)
         self.assertIn("'a b' --help '$x'", done.stderr)
 
-    def test_ncu_waits_for_the_window(self):
-        words = " ".join(json.loads(self.profile("--steps", "3:", tools=["ncu"]).stdout))
-        self.assertIn("--graph-profiling node --profile-from-start off", words)
+    def test_ncu_waits_for_the_window_and_leaves_the_clocks_alone(self):
+        done = self.profile("--tool", "ncu", "--steps", "3:", tools=["ncu"])
+        flags = {"--graph-profiling=node", "--profile-from-start=off", "--clock-control=none"}
+        self.assertLessEqual(flags, set(json.loads(done.stdout)))
+        self.assertNotIn("hours", done.stderr)
+        self.assertIn("can take hours", self.profile("--tool", "ncu", tools=["ncu"]).stderr)
 
-    def test_without_either_the_window_goes_to_our_own_trace(self):
-        self.assertIn("neither nsys nor ncu", self.profile("--steps", "3:5").stderr)
+    def test_the_users_flags_are_added_or_replace_ours(self):
+        mine = ["--tool-flag=--trace=cuda,cublas", "--tool-flag", "--sample=none"]
+        words = json.loads(self.profile(*mine, tools=["nsys"], command=["app"]).stdout)
+        self.assertEqual(words[-3:], ["--trace=cuda,cublas", "--sample=none", "app"])
+        self.assertNotIn("--trace=cuda,nvtx", words)
+        self.assertIn("is for nsys", self.profile(*mine, "--tool", "trace", status=2).stderr)
+
+    def test_without_nsys_the_window_goes_to_our_own_trace(self):
+        self.assertIn("its own trace", self.profile("--steps", "3:5", tools=["ncu"]).stderr)
         events = json.loads((self.folder / "stepgraph-trace.json").read_text())["traceEvents"]
         self.assertEqual([event["id"] for event in events if event["ph"] == "s"], [3, 4, 5])
 

@@ -21,7 +21,9 @@ nvtxDomainHandle_t CreateDomain(const char* name) {
 int Push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* range) {
   const std::string outer =
       Open().empty() ? *reinterpret_cast<std::string*>(domain) : Open().back();
-  Open().push_back(outer + '|' + range->message.ascii);
+  const bool numbered = range->payloadType == NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
+  Open().push_back(outer + '|' + range->message.ascii +
+                   (numbered ? '#' + std::to_string(range->payload.ullValue) : ""));
   std::fprintf(stderr, "nvtx|%s\n", Open().back().c_str());
   return 0;
 }
