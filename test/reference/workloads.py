@@ -1,0 +1,90 @@
+"""The built-in workloads' losses in plain PyTorch, as functions of the weights by their names.
+
+Each takes the weights `w`, a batch by its tensors' names, and the workload's `--set` options. The
+sizes of layers are those of the weights.
+"""
+
+import itertools
+
+import torch
+from torch.nn import functional
+
+
+def linear(w, name, x):
+    return functional.linear(x, w[f"{name}.weight"], w.get(f"{name}.bias"))
+
+
+def convolution(w, name, x):
+    return functional.conv2d(x, w[f"{name}.weight"], w.get(f"{name}.bias"), padding=1)
+
+
+def layer_norm(w, name, x):
+    return functional.layer_norm(x, x.shape[-1:], w[f"{name}.weight"], w[f"{name}.bias"])
+
+
+def numbered(w, prefix):
+    """`prefix.0`, `prefix.1` and so on, for as long as there are weights under them."""
+    names = (f"{prefix}.{number}" for number in itertools.count())
+    return list(itertools.takewhile(lambda name: any(k.startswith(name + ".") for k in w), names))
+
+
+def perceptron(w, x):
+    *hidden, last = numbered(w, "layers")
+    for name in hidden:
+        x = linear(w, name, x).relu()
+    return linear(w, last, x)
+
+
+def mlp(w, batch, options):
+    return functional.cross_entropy(perceptron(w, batch["x"].flatten(1)), batch["y"])
+
+
+def deep(w, batch, options):
+    return functional.mse_loss(perceptron(w, batch["x"]), batch["y"])
+
+
+def cnn(w, batch, options):
+    x = batch["x"]
+    for name in ("conv1", "conv2"):
+        x = functional.max_pool2d(convolution(w, name, x).relu(), 2)
+    return functional.cross_entropy(
+        linear(w, "fc2", linear(w, "fc1", x.flatten(1)).relu()), batch["y"]
+    )
+
+
+def siamese(w, batch, options):
+    """The label says which of two images is farther from the reference, after one encoder."""
+
+    def encode(images):
+        norm = (w[f"norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
+        normed = functional.batch_norm(convolution(w, "conv1", images), *norm, training=True)
+        w["norm.num_batches_tracked"] += 1
+        return convolution(w, "conv2", normed.relu()).flatten(1)
+
+    reference, a, b = (encode(batch[name]) for name in ("reference", "a", "b"))
+    to_a, to_b = ((reference - other).square().sum(1).clamp(min=1e-8).sqrt() for other in (a, b))
+    return functional.binary_cross_entropy_with_logits(to_a - to_b, batch["y"])
+
+
+def rollout(w, batch, options):
+    """A policy steers the state towards the origin."""
+    assert float(options["noise"]) == 0, "PyTorch would draw other noise than stepgraph"
+    state, costs = batch["x"], []
+    for _ in range(int(options["horizon"])):
+        state = state + 0.1 * linear(w, "layers.1", linear(w, "layers.0", state).tanh())
+        costs.append(state.square().mean())
+    return torch.stack(costs).mean()
+
+
+def gpt(w, batch, options):
+    tokens = batch["x"]
+    x = w["tokens.weight"][tokens] + w["positions.weight"][: tokens.shape[1]]
+    for block in numbered(w, "blocks"):
+        parts = linear(w, f"{block}.qkv", layer_norm(w, f"{block}.norm1", x)).chunk(3, dim=-1)
+        heads = (part.unflatten(-1, (int(options["heads"]), -1)).transpose(1, 2) for part in parts)
+        attended = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + linear(w, f"{block}.proj", attended.transpose(1, 2).flatten(2))
+        wide = linear(w, f"{block}.up", layer_norm(w, f"{block}.norm2", x))
+        x = x + linear(w, f"{block}.down", functional.gelu(wide, approximate="tanh"))
+    scores = linear(w, "head", layer_norm(w, "norm", x))
+    return functional.cross_entropy(scores.flatten(0, 1), batch["y"].flatten())
