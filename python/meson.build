@@ -6,15 +6,12 @@ nanobind_dep = declare_dependency(
     '-isystem' + nanobind / 'ext/robin_map/include',
     '-fno-strict-aliasing',
   ],
-  dependencies: py.dependency(include_type: 'system'),
 )
-nanobind_lib = static_library(
-  'nanobind',
-  nanobind / 'src/nb_combined.cpp',
-  dependencies: nanobind_dep,
-  gnu_symbol_visibility: 'hidden',
-  override_options: {'warning_level': '0', 'werror': false},
-)
+pythons = [py]
+if get_option('bundle_python') != ''
+  other = import('python').find_installation(get_option('bundle_python'), pure: false)
+  pythons += other.language_version() != py.language_version() ? [other] : []
+endif
 
 core_sources = files(
   '../cli/console.cc',

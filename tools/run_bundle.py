@@ -1,117 +1,199 @@
 #!/usr/bin/env python3
-"""Run the tests, probes and benchmarks on this host's GPU: run [RESULTS_FOLDER [python]]
+"""Run the main job, the tests, the probes and the benchmarks on this host's GPU.
 
-Each part is a process with a time limit of its own, so none can stop the others. The limits add up
-to under 8 minutes. With `python`, the parts are instead those that need PyTorch.
+The most telling parts come first. Each is a process with a time limit of its own, so none can stop
+the others. Without a GPU, the main job runs on the simulator, and the rest is skipped.
 """
 
+import argparse
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 BUNDLE = Path(__file__).resolve().parent
 BIN = BUNDLE / "bin"
+CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+CUDA_LIBRARIES = ["libcudart", "libcublas", "libcublasLt", "libcurand", "libnccl"]
+# What NVIDIA's tools print where they cannot work, as under gVisor or without the counters' rights.
+UNAVAILABLE = [b"Device not supported", b"LibraryNotLoaded", b"ERR_NVGPUCTRPERM"]
 Command = list[str | Path]
 
 
-def python_tests(folder: str) -> Command:
-    return [sys.executable, "-B", "-m", "unittest", "discover", "-v", "-s", BUNDLE / folder]
+class Part(NamedTuple):
+    name: str
+    limit_s: int
+    command: Command
+    needs_gpu: bool = True
 
 
-def pytorch_parts() -> list[tuple[str, int, Command]]:
-    race: Command = [sys.executable, "-B", BUNDLE / "bench/peers/race.py", BIN / "stepgraph"]
-    race += ["--device", "cuda", "--peers", "torch", "torch-graph", "--cases", "mlp:128", "deep:1"]
-    return [("python-tests", 280, python_tests("test/python")), ("race", 190, race)]
+def has_gpu() -> bool:
+    return any(Path(name).exists() for name in ("/dev/nvidiactl", "/dev/dxg"))
 
 
-def parts(results: Path) -> list[tuple[str, int, Command]]:
-    """Each part's name, limit in seconds and command."""
+def python_tests(folder: str, pattern: str) -> Command:
+    discover = ["-m", "unittest", "discover", "-v", "-p", pattern]
+    return [sys.executable, "-B", *discover, "-s", BUNDLE / "test" / folder]
 
-    def unit(pattern: str) -> Command:
-        return [BIN / "unit-tests", f"--gtest_filter={pattern}"]
 
-    def sanitized(tool: str) -> Command:
-        flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-        return ["compute-sanitizer", *flags, *unit("OpTest.IsRight*cuda")]
+def by_file(folder: str, limit_s: int) -> list[Part]:
+    files = sorted((BUNDLE / "test" / folder).glob("test_*.py"))
+    names = {f"{folder}-{file.stem.removeprefix('test_')}": file.name for file in files}
+    return [Part(name, limit_s, python_tests(folder, file)) for name, file in names.items()]
 
-    engine = "StreamContract.*:ArenaTest.*"
-    raw_cuda = "Wrapping.*:Recovery.*"
-    ops = "OpTest.*:Training.*"
-    bench = [f"--benchmark_out={results}/bench.json", "--benchmark_min_time=0.05"]
-    spin = ["spin", "--set", "us=20000", "--steps", "40", "--in-flight", "16"]
-    sweep = ["rollout", "--vary", "batch=2,64,1024", "--budget", "5"]
+
+def unit(pattern: str) -> Command:
+    return [BIN / "unit-tests", f"--gtest_filter={pattern}"]
+
+
+def stages(results: Path) -> list[list[Part]]:
+    """A stage's parts run side by side. Whatever measures time has a stage to itself."""
+    # A failed capture may leave CUDA unusable, so the suites that make them have their own process.
+    suites = {
+        "engine-tests": "StreamContract.*/cuda:ArenaTest.*/cuda",
+        "op-tests": "*OpTest.*_cuda:Training.*/cuda",
+        "wrapping-tests": "Wrapping.*",
+        "recovery-tests": "Recovery.*",
+    }
+    suites["other-tests"] = "*/cuda-" + ":".join(suites.values())
+    sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+    program = BIN / "stepgraph"
+    on_gpu = ["--device", "cuda"]
+    spin = ["spin", *on_gpu, "--set", "us=20000", "--steps", "40", "--in-flight", "16"]
+    sweep = ["rollout", *on_gpu, "--vary", "batch=2,64,1024", "--budget", "5"]
+    bench = ["--benchmark_filter=^cuda/", "--benchmark_min_time=0.05"]
+    race: Command = [sys.executable, "-B", BUNDLE / "bench/peers/race.py", program, *on_gpu]
+    race += ["--peers", "torch", "torch-graph", "--cases", "mlp:128", "deep:1", "--pairs", "5"]
+    ncu: Command = [program, "profile", "--tool", "ncu", "--steps", "6:6"]
+    ncu += ["--output", Path(tempfile.gettempdir(), "stepgraph-bundle-profile"), "--", program]
     return [
-        ("nvidia-smi", 5, ["nvidia-smi"]),
-        ("doctor", 15, [BIN / "stepgraph", "doctor"]),
-        ("probes", 35, [BIN / "probes"]),
-        ("engine-tests", 15, unit(engine)),
-        ("raw-cuda-tests", 30, unit(raw_cuda)),
-        ("op-tests", 40, unit(ops)),
-        ("other-tests", 30, unit(f"-{engine}:{raw_cuda}:{ops}")),
-        ("command-line-tests", 100, python_tests("test/cli")),
-        ("samples", 20, python_tests("test/samples")),
-        ("spin", 10, [BIN / "stepgraph", "train", *spin, "--csv", results / "spin.csv"]),
-        (
-            "mlp",
-            10,
-            [BIN / "stepgraph", "train", "mlp", "--steps", "2000", "--json", results / "mlp.json"],
-        ),
-        ("sweep", 15, [BIN / "stepgraph", "sweep", *sweep, "--json", results / "sweep.json"]),
-        ("benchmarks", 60, [BIN / "stepgraph-bench", *bench]),
-        ("memcheck", 45, sanitized("memcheck")),
-        ("racecheck", 45, sanitized("racecheck")),
+        [Part("start", 60, python_tests("bundle", "test_start.py"), needs_gpu=False)],
+        [Part("nvidia-smi", 10, ["nvidia-smi"]), Part("doctor", 20, [program, "doctor"])],
+        [
+            Part(
+                "main-job",
+                40 if has_gpu() else 500,
+                python_tests("bundle", "test_main_job.py"),
+                needs_gpu=False,
+            )
+        ],
+        [Part("probes", 90, [BIN / "probes"])],
+        [Part(name, 60, unit(pattern)) for name, pattern in suites.items()]
+        + by_file("samples", 60),
+        by_file("python", 150),
+        [
+            Part(
+                "benchmarks",
+                90,
+                [BIN / "stepgraph-bench", *bench, f"--benchmark_out={results}/bench.json"],
+            )
+        ],
+        by_file("cli", 100),
+        [Part("spin", 15, [program, "train", *spin, "--csv", results / "spin.csv"])],
+        [Part("sweep", 20, [program, "sweep", *sweep, "--json", results / "sweep.json"])],
+        [
+            Part(tool, 60, [*sanitizer, "--tool", tool, *unit("OpTest.IsRight*_cuda")])
+            for tool in ("memcheck", "racecheck")
+        ],
+        [Part("python-race", 120, race)],
+        [Part("ncu", 40, [*ncu, "train", "mlp", *on_gpu, "--steps", "8"])],
     ]
 
 
-def environment() -> dict[str, str]:
-    cuda = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    search = [os.environ.get("LD_LIBRARY_PATH", ""), str(cuda / "lib64"), str(BUNDLE / "lib")]
+def link_cuda_libraries() -> None:
+    """The toolkit's where it has them, and otherwise those that pip installed with PyTorch."""
+    folders = [CUDA / "lib64", CUDA / "lib"]
+    folders += [found for path in sys.path for found in sorted(Path(path).glob("nvidia/*/lib"))]
+    links = BUNDLE / "cuda"
+    links.mkdir(exist_ok=True)
+    for link in links.iterdir():
+        link.unlink()
+    for library in (f for d in folders for name in CUDA_LIBRARIES for f in d.glob(f"{name}.so.*")):
+        if library.exists() and not (links / library.name).exists():
+            (links / library.name).symlink_to(library)
+
+
+def environment(results: Path) -> dict[str, str]:
+    paths = [str(BUNDLE / "python"), os.environ.get("PYTHONPATH")]
     return os.environ | {
-        "LD_LIBRARY_PATH": ":".join(filter(None, search)),
-        "PATH": f"{os.environ['PATH']}:{cuda}/bin",
-        "PYTHONPATH": str(BUNDLE / "python"),
+        "PATH": f"{os.environ['PATH']}:{CUDA}/bin",
+        "PYTHONPATH": ":".join(filter(None, paths)),
+        "PYTHONUNBUFFERED": "1",
         "STEPGRAPH": str(BIN / "stepgraph"),
+        "STEPGRAPH_RESULTS": str(results),
         "STEPGRAPH_SAMPLES": str(BIN),
-        "STEPGRAPH_TEST_DEVICE": "cuda",
+        "STEPGRAPH_TEST_DEVICE": "cuda" if has_gpu() else "cpu",
         "STEPGRAPH_TEST_REQUIRE_GPU": "1",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of the GPU from the others.
     }
 
 
-def run(command: Command, limit: int, log: Path) -> str:
-    with log.open("wb") as output:
+def run(part: Part, deadline: float, variables: dict[str, str]) -> tuple[str, bytes]:
+    """Returns the outcome, and all that the part printed."""
+    left_s = deadline - time.monotonic()
+    if part.needs_gpu and not has_gpu():
+        return "skipped: there is no GPU", b""
+    if left_s < min(part.limit_s, 20):
+        return "skipped: out of time; run it by name", b""
+    if not shutil.which(part.command[0], path=variables["PATH"]):
+        return f"unavailable: there is no {part.command[0]}", b""
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            part.command, stdout=log, stderr=log, env=variables, start_new_session=True
+        )
         try:
-            process = subprocess.Popen(
-                command, stdout=output, stderr=output, env=environment(), start_new_session=True
-            )
-        except OSError as error:
-            return f"not run: {error.strerror}"
-        try:
-            status = process.wait(limit)
+            status = process.wait(min(part.limit_s, left_s))
+            outcome = "ok" if status == 0 else f"FAILED with status {status}"
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            return "timed out"
-    return "ok" if status == 0 else f"failed with status {status}"
+            outcome = "FAILED: timed out"
+        log.seek(0)
+        printed = log.read()
+    if outcome != "ok" and (sign := next((s for s in UNAVAILABLE if s in printed), None)):
+        outcome = f"unavailable: {sign.decode()}"
+    return outcome, printed
 
 
-def main(results: Path, with_pytorch: bool) -> int:
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    parser.add_argument("results", type=Path, nargs="?", default=Path("results"), help="a folder")
+    parser.add_argument("parts", nargs="*", help="only those whose names begin with one of these")
+    parser.add_argument("--seconds", type=int, default=540, help="for the whole run")
+    flags = parser.parse_args()
+    deadline, results = time.monotonic() + flags.seconds, flags.results.resolve()
+    wanted = tuple(flags.parts) or ("",)
+    names = [part.name for stage in stages(results) for part in stage]
+    if unknown := [start for start in wanted if not any(n.startswith(start) for n in names)]:
+        parser.error(f"no part begins with {unknown[0]}; there are {', '.join(names)}")
     results.mkdir(parents=True, exist_ok=True)
-    outcomes = []
-    with (results / "summary.txt").open("w") as summary:
-        for name, limit, command in pytorch_parts() if with_pytorch else parts(results):
-            start = time.monotonic()
-            outcomes.append(run(command, limit, results / f"{name}.log"))
-            for stream in (sys.stdout, summary):
-                print(
-                    f"{name:20} {time.monotonic() - start:5.1f} s  {outcomes[-1]}",
-                    file=stream,
-                    flush=True,
-                )
-    return 0 if set(outcomes) == {"ok"} else 1
+    link_cuda_libraries()
+    variables = environment(results)
+
+    def timed(part: Part) -> tuple[str, bytes]:
+        start = time.monotonic()
+        outcome, printed = run(part, deadline, variables)
+        return f"{part.name:20} {time.monotonic() - start:5.1f} s  {outcome}\n", printed
+
+    failed = False
+    with (
+        (results / "summary.txt").open("w", buffering=1) as summary,
+        (results / "log.txt").open("wb", buffering=0) as log,
+        ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) // 2)) as pool,
+    ):
+        for stage in stages(results):
+            for line, printed in pool.map(timed, [p for p in stage if p.name.startswith(wanted)]):
+                print(line, end="", flush=True)
+                summary.write(line)
+                log.write(b"==== " + line.encode() + printed)
+                failed |= "FAILED" in line
+    return int(failed)
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "results").resolve()
-    sys.exit(main(folder, with_pytorch=sys.argv[2:] == ["python"]))
+    sys.exit(main())
