@@ -7,6 +7,25 @@ from torch import nn
 
 
 class Pieces(OnGpu):
+    def test_a_large_gradient_that_the_step_still_holds_is_not_overwritten(self):
+        def loop(wrap, keep):
+            weight = torch.ones(1 << 20, device=DEVICE, requires_grad=True)
+            optimizer = torch.optim.SGD([weight], lr=0.1)
+            weight.grad = torch.ones_like(weight)
+
+            def train():
+                old = keep(weight.grad)
+                optimizer.zero_grad()
+                weight.square().sum().backward()
+                optimizer.step()
+                return (weight.grad - old)[0]
+
+            train = wrap(train, optimizer=optimizer)
+            return [train() for _ in range(8)]
+
+        for keep in (lambda g: g, lambda g: g[:], lambda g: g.data, lambda g: 0):
+            self.assert_equals_eager(lambda wrap, keep=keep: loop(wrap, keep), replays=4)
+
     def test_gradients_that_come_as_views_of_a_new_tensor_each_time(self):
         def loop(wrap):
             halves = [torch.ones(2, device=DEVICE, requires_grad=True) for _ in range(2)]

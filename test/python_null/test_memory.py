@@ -212,3 +212,15 @@ class Memory(Quiet):
             self.assertGreater(reserved_mb(), DEVICE_MB / 2)
             step = None if deleted else step.invalidate() or step
             self.assert_all_is_given_back()
+
+    def test_a_model_that_is_mostly_weights_needs_no_second_set_of_gradients(self):
+        def loop(wrap):
+            with torch.device("cuda"):
+                model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(80)))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            step = wrap(training_step(model, optimizer), model=model, optimizer=optimizer)
+            for _ in range(8):
+                step(torch.empty(8, 8192, device="cuda"), batch(8 / ROWS)[1])
+            return [step]
+
+        self.assert_peaks_like_eager(loop, [4])

@@ -72,6 +72,7 @@ class Audit:
         self.written_inputs: list[int] = []
         self.outside: list[weakref.ref[torch.UntypedStorage]] = []
         self._digests: array[int] | None = None
+        self._gathered_early: list[int] = []
         self._returned = ""
         self._drawn_from: list[int] = []
         self._changed: list[str] = []
@@ -81,6 +82,8 @@ class Audit:
         if outcome.made_state:
             self._digests = None
             return []
+        if outcome.gathered_early != self._gathered_early:  # Our own copies have moved.
+            self._digests, self._gathered_early = None, outcome.gathered_early
         tape = hazards.tape
         problems = [f"{where}: {what}" for where, what in hazards.errors.items()] or _split_scaler(
             tape

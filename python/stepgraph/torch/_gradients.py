@@ -2,10 +2,13 @@
 
 Autograd allocates a gradient wherever it likes, and under capture that is in the pool, where other
 graphs keep temporaries. So each step ends by moving new gradients into buffers outside the pool.
+A large one is moved as soon as it is made, so that a step never holds two sets of them.
 """
 
+import contextlib
+import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -14,6 +17,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from .._core import Error
 
 _BUFFERS = WeakTensorKeyDictionary()
+_LARGE = 4 << 20  # Bytes, whose copy takes longer than its launch.
 
 
 class _Box(list[Any]):
@@ -45,12 +49,42 @@ def gather(parameters: Sequence[torch.Tensor]) -> None:
         if not _fits(box[0], gradient):
             with torch.inference_mode(False):
                 box[0] = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
+            parameter.grad = box[0].copy_(gradient.detach())  # Now, to free it before the next.
+            continue
         buffers.append(box[0])
         gradients.append(gradient)
         parameter.grad = box[0]
     if buffers:
         with torch.no_grad():
             torch._foreach_copy_(buffers, gradients)
+
+
+@contextlib.contextmanager
+def gathered_early(parameters: Sequence[torch.Tensor]) -> Iterator[list[int]]:
+    """Move large gradients during the backward pass. The list gains the ids of their parameters."""
+    moved: list[int] = []
+
+    def move(parameter: torch.Tensor) -> None:
+        box, gradient = buffer_of(parameter), parameter.grad
+        plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse
+        if plain and _is_unseen(box):
+            moved.append(id(parameter))
+            gather([parameter])
+
+    with contextlib.ExitStack() as hooks:
+        for p in parameters:
+            if p.requires_grad and buffer_of(p)[0] is not None and p.nbytes >= _LARGE:
+                hooks.enter_context(p.register_post_accumulate_grad_hook(move))
+        yield moved
+
+
+def _is_unseen(box: list[Any]) -> bool:
+    """Whether only the box holds the buffer. The step may have kept its last gradient to read."""
+    probe = [object()]
+    if sys.getrefcount(box[0]) > sys.getrefcount(probe[0]) or box[0]._use_count() > 1:
+        return False
+    storage = box[0].untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) <= 2  # The buffer's, and that variable's.
 
 
 def gather_from_outside(parameters: Sequence[torch.Tensor]) -> None:

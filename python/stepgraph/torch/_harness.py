@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     required_grad: bool  # A tensor of the result did.
     updates: int
     made_state: bool
+    gathered_early: list[int]
 
     def result(self) -> Any:
         """The step's result, in tensors that nothing will overwrite."""
@@ -75,7 +76,13 @@ def run(
         adapted = adapter.installed(watch_groups=hazards is not None)
         # On this thread, so that optimizers in backward hooks are seen, and have a line to blame.
         one_thread = torch.autograd.set_multithreading_enabled(False)
-        with one_thread, _own_casts(), adapted if adapt else without_waits(scope.optimizers):
+        early = _gradients.gathered_early(scope.parameters)
+        with (
+            one_thread,
+            _own_casts(),
+            early as gathered,
+            adapted if adapt else without_waits(scope.optimizers),
+        ):
             node = _tree.flatten(scope.function(*args, **kwargs), leaves)
         _gradients.gather(scope.parameters)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
@@ -93,4 +100,5 @@ def run(
         any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves),
         adapter.updates,
         adapter.made_state,
+        gathered,
     )

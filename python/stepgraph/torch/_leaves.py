@@ -57,7 +57,7 @@ def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
                 _swap(parameter, twin)
                 swapped.callback(_swap, parameter, twin)
                 for name in _TENSOR_HOOKS:
-                    if hooks := getattr(parameter, name):
+                    if (hooks := getattr(parameter, name)) is not None:
                         setattr(parameter, name, hooks)
                 nodes.append(get_gradient_edge(parameter).node)
                 for kind in ("register_prehook", "register_hook"):
