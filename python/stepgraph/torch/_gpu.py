@@ -41,6 +41,16 @@ def own_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 @contextlib.contextmanager
+def _relaxed() -> Iterator[None]:
+    mode = ctypes.c_int(_RELAXED)
+    _runtime().cudaThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _runtime().cudaThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+@contextlib.contextmanager
 def default_stream_guard(on_failure: Callable[[str], None]) -> Iterator[None]:
     """Within a capture: makes work on a default stream fail, where it would run and be left out.
 
@@ -57,12 +67,12 @@ def default_stream_guard(on_failure: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        broken = cuda.cudaStreamEndCapture(_PER_THREAD_STREAM, ctypes.byref(graph))
-        if broken:
-            cuda.cudaGetLastError()
-        else:
-            cuda.cudaGraphGetNodes(graph, None, ctypes.byref(nodes))
-            cuda.cudaGraphDestroy(graph)
+        with _relaxed():  # The step's capture is still open, and would refuse these calls.
+            if broken := cuda.cudaStreamEndCapture(_PER_THREAD_STREAM, ctypes.byref(graph)):
+                cuda.cudaGetLastError()
+            else:
+                cuda.cudaGraphGetNodes(graph, None, ctypes.byref(nodes))
+                cuda.cudaGraphDestroy(graph)
     if broken or nodes.value:
         raise Error("work went to the legacy stream, or to the thread's default stream")
 

@@ -76,7 +76,10 @@ void EnqueueFor(cudaGraphExec_t handle, cudaStream_t stream_handle, bool run) {
 }  // namespace
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return Call(__func__, [&] { DeleteHandle(graph); });
+  return Call(__func__, [&] {
+    UnsafeCall();
+    DeleteHandle(graph);
+  });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,

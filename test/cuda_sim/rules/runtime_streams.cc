@@ -232,6 +232,7 @@ extern "C" cudaError_t cudaStreamGetCaptureInfo_v3(cudaStream_t handle,
                                                    const cudaGraphNode_t** last_nodes,
                                                    const cudaGraphEdgeData** edges, size_t* count) {
   return Call("cudaStreamGetCaptureInfo", [&] {
+    Expect(status != nullptr);
     const CUstream_st& stream = ResolveForQuery(handle);
     *status = StatusOf(stream);
     if (*status != cudaStreamCaptureStatusActive) return;
