@@ -90,9 +90,11 @@ class CudaDevice final : public internal::DeviceImpl {
   std::uint64_t AllocationId(const void* address) override {
     unsigned long long id = 0;
     const CUresult result = AskAbout(address, CU_POINTER_ATTRIBUTE_BUFFER_ID, &id);
-    if (result == CUDA_ERROR_INVALID_VALUE) return 0;  // No allocation holds the address.
-    Check(result, "cuPointerGetAttribute");
-    return id + 1;
+    // The address may be any word. No code is promised for one that no allocation holds.
+    if (result == CUDA_ERROR_INVALID_CONTEXT || IsSticky(static_cast<cudaError_t>(result))) {
+      Check(result, "cuPointerGetAttribute");
+    }
+    return result == CUDA_SUCCESS ? id + 1 : 0;
   }
 
   bool IsFromPool(const void* address) override {
