@@ -6,6 +6,7 @@ the others. Without a GPU, the main job runs on the simulator, and the rest is s
 """
 
 import argparse
+import contextlib
 import os
 import shutil
 import signal
@@ -23,6 +24,7 @@ CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 CUDA_LIBRARIES = ["libcudart", "libcublas", "libcublasLt", "libcurand", "libnccl"]
 # What NVIDIA's tools print where they cannot work, as under gVisor or without the counters' rights.
 UNAVAILABLE = [b"Device not supported", b"LibraryNotLoaded", b"ERR_NVGPUCTRPERM"]
+OUT_OF_TIME = "out of time; run it by name"
 Command = list[str | Path]
 
 
@@ -140,7 +142,7 @@ def run(part: Part, deadline: float, variables: dict[str, str]) -> tuple[str, by
     if part.needs_gpu and not has_gpu():
         return "skipped: there is no GPU", b""
     if left_s < min(part.limit_s, 20):
-        return "skipped: out of time; run it by name", b""
+        return OUT_OF_TIME, b""
     if not shutil.which(part.command[0], path=variables["PATH"]):
         return f"unavailable: there is no {part.command[0]}", b""
     with tempfile.TemporaryFile() as log:
@@ -152,7 +154,7 @@ def run(part: Part, deadline: float, variables: dict[str, str]) -> tuple[str, by
             outcome = "ok" if status == 0 else f"FAILED with status {status}"
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            outcome = "FAILED: timed out"
+            outcome = OUT_OF_TIME if left_s < part.limit_s else "FAILED: timed out"
         log.seek(0)
         printed = log.read()
     if outcome != "ok" and (sign := next((s for s in UNAVAILABLE if s in printed), None)):
@@ -188,10 +190,11 @@ def main() -> int:
     ):
         for stage in stages(results):
             for line, printed in pool.map(timed, [p for p in stage if p.name.startswith(wanted)]):
-                print(line, end="", flush=True)
                 summary.write(line)
                 log.write(b"==== " + line.encode() + printed)
-                failed |= "FAILED" in line
+                with contextlib.suppress(BrokenPipeError):  # The files still get the rest.
+                    os.write(sys.stdout.fileno(), line.encode())
+                failed |= "FAILED" in line or OUT_OF_TIME in line
     return int(failed)
 
 

@@ -35,7 +35,8 @@ class MainJob(unittest.TestCase):
         self.assertEqual(captures, dict.fromkeys(batches, 1))
 
     def assert_follows_the_cpu(self, losses):
-        # Adam and ReLU make rounding errors grow, so later steps may differ more.
+        # Once rounding flips one ReLU, runs drift apart. Two on the CPU whose rates differ by a
+        # millionth are 2% apart by step 200.
         expected, _ = train("stepgraph", "cpu", "--steps", "200")
         gaps = [abs(got / wanted - 1) for got, wanted in zip(losses[:200], expected, strict=True)]
         print(f"from the CPU's losses: {max(gaps[:20]):.1e} in 20 steps, {max(gaps):.1e} in 200")
