@@ -60,6 +60,8 @@ IDIOMS = {
     "a categorical draw": lambda x, i: x[Categorical(logits=x, validate_args=False).sample()],
     "an inverse": lambda x, i: torch.linalg.inv(x @ x.T + identity(x)),
     "an inverse, unchecked": lambda x, i: torch.linalg.inv_ex(x @ x.T + identity(x))[0],
+    "singular values": lambda x, i: torch.linalg.svdvals(x),
+    "eigenvalues": lambda x, i: torch.linalg.eigvalsh(x @ x.T),
     "a trace": lambda x, i: x.trace(),
     "a histogram": lambda x, i: x * x.detach().histc(4),
     "a histogram with a range": lambda x, i: x * x.detach().histc(4, -1, 1),

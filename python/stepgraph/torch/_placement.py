@@ -43,6 +43,8 @@ _ALWAYS_WAIT = {
     "masked_scatter_backward": "Use torch.where",
     "linalg_matrix_exp": _OUTSIDE,
     "linalg_ldl_solve": _OUTSIDE,
+    "_linalg_eigh": _OUTSIDE,
+    "_linalg_svd": _OUTSIDE,
     "trace_backward": "Use diagonal().sum()",
 }
 _WAIT_BEFORE_2_16 = ("cholesky_solve", "cholesky_inverse")
