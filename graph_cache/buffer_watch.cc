@@ -25,8 +25,9 @@ BufferWatch::BufferWatch(DeviceImpl& device, std::span<const Node> nodes)
       if (own.Place(address).first != 0) continue;
       if (const std::uint64_t id = device.owned.Find(address).id) {
         ours.try_emplace(id, address);
-      } else if (const std::uint64_t driver_id = device.AllocationId(address)) {
-        if (!device.IsFromPool(address)) foreign.try_emplace(driver_id, address);
+      } else if (const std::uint64_t driver_id = device.AllocationId(address);
+                 driver_id != 0 && !device.IsFromPool(address)) {
+        foreign.try_emplace(driver_id, address);
       }
     }
   }

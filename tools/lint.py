@@ -52,7 +52,7 @@ def preprocessor_flags(build: Path) -> dict[Path, list[str]]:
 def tidy(build: Path, sources: list[Path]) -> bool:
     flags = preprocessor_flags(build)
     # What only the simulator, or only an outside project, compiles is read as the tests are.
-    usual = flags[ROOT / "test/support/testing.cc"] + [f"-I{ROOT}/test/cuda_sim/include"]
+    usual = flags[ROOT / "test/support/testing.cc"] + [f"-idirafter{ROOT}/test/cuda_sim/include"]
     nvcc = shutil.which("nvcc")
     with tempfile.TemporaryDirectory() as stand_ins:
         Path(stand_ins, "texture_fetch_functions.h").touch()

@@ -81,7 +81,7 @@ const char* NullLastGraph() {
 cudaError_t NullMark(cudaStream_t stream, std::int64_t number, const void* const* addresses,
                      std::size_t count) {
   return DriverCall(kMarker, [&] {
-    SubmitEmptyKernel(stream, kMarker, {addresses, addresses + count},
+    SubmitEmptyKernel(stream, kMarker, std::vector<const void*>(addresses, addresses + count),
                       [number] { ReachedMarkers().push_back(number); });
   });
 }

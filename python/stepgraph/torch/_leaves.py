@@ -17,10 +17,14 @@ from torch.autograd.graph import get_gradient_edge
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
+def _node_of(parameter: Tensor) -> Any:
+    return get_gradient_edge(parameter).node
+
+
 def _held_node(parameter: Tensor) -> Any:
     """Its node if someone holds that, as a mark on it then outlives our own reference."""
-    get_gradient_edge(parameter).node.metadata[__name__] = True
-    node = get_gradient_edge(parameter).node
+    _node_of(parameter).metadata[__name__] = True
+    node = _node_of(parameter)
     return node if node.metadata.pop(__name__, False) else None
 
 
@@ -34,7 +38,7 @@ def _hooks_beside(handle: Any) -> list[Any]:
 def _swap(parameter: Tensor, other: Tensor) -> None:
     """The Python objects trade autograd's records, and `parameter` keeps its gradient and flag."""
     gradient, requires_grad = parameter.grad, parameter.requires_grad
-    torch._C._swap_tensor_impl(parameter, other)  # type: ignore[attr-defined]
+    torch._C._swap_tensor_impl(parameter, other)
     parameter.requires_grad_(requires_grad).grad = gradient
     other.grad = None
     torch.clear_autocast_cache()
@@ -59,7 +63,7 @@ def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
                 for name in _TENSOR_HOOKS:
                     if (hooks := getattr(parameter, name)) is not None:
                         setattr(parameter, name, hooks)
-                nodes.append(get_gradient_edge(parameter).node)
+                nodes.append(_node_of(parameter))
                 for kind in ("register_prehook", "register_hook"):
                     for hook in _hooks_beside(getattr(old, kind)(lambda *_: None)):
                         getattr(nodes[-1], kind)(hook)

@@ -77,7 +77,8 @@ def skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
     stateless = [parameter for parameter in trained if not optimizer.state.get(parameter)]
     with torch.no_grad():
         if scale is not None:
-            torch._foreach_mul_([p.grad for p in trained], scale.double().reciprocal().float())
+            gradients = [p.grad for p in trained if p.grad is not None]
+            torch._foreach_mul_(gradients, scale.double().reciprocal().float())
         saved = [(group, _joined(group)) for group in _groups(trained + state_tensors(optimizer))]
     with replaced(optimizer, found_inf=None, grad_scale=None):
         yield
