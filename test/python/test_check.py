@@ -223,6 +223,13 @@ class Check(Quiet):
         self.assertFalse(report.ok)
         self.assertRegex(report.warnings[0], marked_line() + ": on a GPU, .*Pass device=x.device")
 
+    @on_stand_in
+    def test_a_draw_or_a_loss_is_not_excused_by_passing_through_the_host(self):
+        self.assert_blamed(
+            lambda x, y: -x if torch.empty(()).uniform_() < 2 else x, "reads a tensor"
+        )
+        self.assert_blamed(lambda x, y: torch.zeros(()).add_(x.sum()).item(), "reads a tensor")
+
     def test_a_number_that_is_worked_out_on_the_host_may_be_read(self):
         self.assertTrue(self.check(lambda x, y: x / torch.tensor(4.0).sqrt().item()).ok)
 

@@ -133,7 +133,9 @@ class Hazards(TorchFunctionMode):
             _spying.pretended_capture(),
             _spying.waits_reported(self._device, lambda: self.blame(self._suspect or UNKNOWN_WAIT)),
             _spying.stream_switches_reported(lambda: setattr(self, "switches_streams", True)),
-            _spying.extension_calls_reported(lambda: setattr(self, "calls_foreign_code", True)),
+            _spying.extension_calls_reported(
+                self._device, lambda: setattr(self, "calls_foreign_code", True)
+            ),
             _spying.seeding_reported(lambda: self.blame(_RESEED)),
             replaced(self.tape, observer=self._observe),
             self,
@@ -197,11 +199,11 @@ class Hazards(TorchFunctionMode):
         with replaced(self, _excused=isinstance(classes, int) and classes > 0, _in_call=True):
             result = func(*args, **kwargs)
         if self._placement:
-            self._placement.note_call(name, args, kwargs, result)
+            self._placement.note_result(name, args, result)
         return result
 
     def _is_on_device(self, tensor: Tensor) -> bool:
-        stays_on_host = self._placement and self._placement.is_on_host(tensor)
+        stays_on_host = self._placement and self._placement.is_constant(tensor)
         return tensor.device == self._device and not stays_on_host
 
     def _note_gpu_fault(self, fault: str | None) -> None:
@@ -224,7 +226,7 @@ class Hazards(TorchFunctionMode):
         if self._placement:
             if func is aten.lift_fresh.default and not self._in_call:  # As from torch.from_numpy.
                 self._placement.note_on_host(args[0])
-            self._note_gpu_fault(wait)
+            self._note_gpu_fault(wait or self._placement.fault_of_op(func))
         for tensor in tensors:
             trained = tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._known
             if trained and self.tape.is_from_outside(tensor):

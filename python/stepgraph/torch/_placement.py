@@ -75,9 +75,15 @@ def _is_mask(index: object) -> bool:
 class Placement:
     def __init__(self) -> None:
         self._on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._call_is_on_host = False
+        self._has_drawn = False
 
     def is_on_host(self, tensor: Tensor) -> bool:
         return _has_storage(tensor) and tensor.untyped_storage() in self._on_host
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        """Whether it is on the host, and the same in each call, so that the step may read it."""
+        return not self._has_drawn and self.is_on_host(tensor)
 
     def note_on_host(self, tensor: Tensor) -> None:
         if _has_storage(tensor):
@@ -87,14 +93,14 @@ class Placement:
         """What a GPU would make of a call of one of PyTorch's functions, if a graph refuses it."""
         tensors = tensors_in(args, list(kwargs.values()))
         on_host = [tensor for tensor in tensors if self.is_on_host(tensor)]
+        self._call_is_on_host = len(on_host) == len(tensors) and not self._goes(name, args, kwargs)
         if name in _CONVERSIONS:
             source = args[-1] if name == "new_tensor" else (args or [None])[0]
             from_host = not isinstance(source, Tensor) or self.is_on_host(source)
             has_values = any(x is not None for x in leaves(source))
             return UPLOAD if from_host and has_values and self._goes(name, args, kwargs) else None
         if len(on_host) == len(tensors):
-            draws = name.startswith("rand") and not self._goes(name, args, kwargs)
-            return _STAYS.format("a graph would keep one draw") if draws else None
+            return None
         if name in ("__getitem__", "__setitem__") and not self.is_on_host(args[0]):
             return self._fault_of_indexing(*args[1:], into=args[0])
         if name == "copy_" and self.is_on_host(args[1]):
@@ -103,17 +109,20 @@ class Placement:
             return _STAYS.format(f"{name} would have to copy it")
         return None
 
-    def note_call(
-        self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: object
-    ) -> None:
-        tensors = tensors_in(args, list(kwargs.values()))
-        if not all(map(self.is_on_host, tensors)) and name not in _CONVERSIONS:
-            return
-        for tensor in filter(_has_storage, tensors_in(result)):
-            if self._goes(name, args, kwargs):
-                self._on_host.discard(tensor.untyped_storage())
-            elif all(map(self.is_on_host, tensors)):
+    def fault_of_op(self, func: Any) -> str | None:
+        """The same for an op of the call under way."""
+        if self._call_is_on_host and torch.Tag.nondeterministic_seeded in func.tags:
+            self._has_drawn = True
+            return _STAYS.format("a graph would keep one draw")
+        return None
+
+    def note_result(self, name: str, args: Sequence[Any], result: object) -> None:
+        written = args[:1] if name == "__setitem__" else ()
+        for tensor in filter(_has_storage, tensors_in(result, written)):
+            if self._call_is_on_host:
                 self.note_on_host(tensor)
+            else:
+                self._on_host.discard(tensor.untyped_storage())
 
     def _goes(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether the call names a device, or takes one from a tensor that is not the host's."""

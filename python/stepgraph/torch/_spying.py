@@ -58,9 +58,10 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
 
 @contextlib.contextmanager
-def extension_calls_reported(report: Callable[[], None]) -> Iterator[None]:
+def extension_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
     """Call `report` if this thread calls a native function of some other package's."""
-    if sys.getprofile() is not None:  # A profiler has the hook, so there is no telling.
+    # On a CPU it does not matter, and if a profiler has the hook there is no telling.
+    if device.type != "cuda" or sys.getprofile() is not None:
         report()
         yield
         return
