@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import threading
+import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -140,6 +141,17 @@ class HeldNodes(OnGpu):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.assert_trains(lambda model: torch.nn.utils.weight_norm(model[0]))
+
+    @unittest.skipUnless(hasattr(torch.Tensor, "grad_dtype"), "needs a newer PyTorch")
+    def test_gradients_of_another_dtype(self):
+        weight = torch.ones(2, device=DEVICE, dtype=torch.bfloat16, requires_grad=True)
+        weight.grad_dtype = torch.float32
+        held = weight * 2
+        step = graphed(lambda: weight.sum().backward(), optimizer=torch.optim.SGD([weight]))
+        for _ in range(8):
+            step()
+        self.assertEqual((weight.grad.dtype, weight.grad.tolist()), (torch.float32, [8, 8]))
+        self.assertEqual((totals(step)["replays"], held.requires_grad), (4, True))
 
     def test_every_kind_of_hook_is_in_the_graph(self):
         def hook_up(model):

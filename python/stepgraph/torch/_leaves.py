@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
+_KEPT = ("requires_grad", "grad_dtype", "grad")
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
@@ -36,10 +37,11 @@ def _hooks_beside(handle: Any) -> list[Any]:
 
 
 def _swap(parameter: Tensor, other: Tensor) -> None:
-    """The Python objects trade autograd's records, and `parameter` keeps its gradient and flag."""
-    gradient, requires_grad = parameter.grad, parameter.requires_grad
+    """The Python objects trade autograd's records, and `parameter` keeps its gradient and flags."""
+    kept = {name: getattr(parameter, name) for name in _KEPT if hasattr(parameter, name)}
     torch._C._swap_tensor_impl(parameter, other)
-    parameter.requires_grad_(requires_grad).grad = gradient
+    for name, value in kept.items():
+        setattr(parameter, name, value)
     other.grad = None
     torch.clear_autocast_cache()
 

@@ -105,6 +105,8 @@ class Placement:
             return self._fault_of_indexing(*args[1:], into=args[0])
         if name == "copy_" and self.is_on_host(args[1]):
             return UPLOAD
+        if name.endswith("_as") or name == "tensor_split":  # They take only a shape from the host.
+            return None
         if any(tensor.dim() or name in _REFUSE_A_HOST_SCALAR for tensor in on_host):
             return _STAYS.format(f"{name} would have to copy it")
         return None

@@ -31,14 +31,19 @@ def can_fuse(optimizer: Optimizer) -> bool:
     for group in optimizer.param_groups:
         # Fused SGD leaves its momentum unset if the update that makes it is skipped.
         needs_state = group.get("momentum", True)
-        if group["fused"] is False or not all(
-            p.is_cuda
-            and p.dtype == torch.float32
-            and type(p) is torch.nn.Parameter
-            and (optimizer.state.get(p) or not needs_state)
-            and all(x.stride() == p.stride() for x in _like(p, optimizer))
-            for p in group["params"]
-            if p.grad is not None
+        # Nesterov's foreach kernels also change the gradients, which the step may go on to read.
+        if (
+            group["fused"] is False
+            or group.get("nesterov")
+            or not all(
+                p.is_cuda
+                and p.dtype == torch.float32
+                and type(p) is torch.nn.Parameter
+                and (optimizer.state.get(p) or not needs_state)
+                and all(x.stride() == p.stride() for x in _like(p, optimizer))
+                for p in group["params"]
+                if p.grad is not None
+            )
         ):
             return False
     return True
