@@ -1,5 +1,7 @@
 """Loops whose step is several functions, or partly eager."""
 
+import functools
+
 import torch
 from stepgraph.torch import graphed
 from support import DEVICE, OnGpu, batches, mlp, totals
@@ -7,6 +9,56 @@ from torch import nn
 
 
 class Pieces(OnGpu):
+    def test_a_flat_buffer_is_followed_wherever_the_user_moves_the_gradients(self):
+        def loop(wrap, before_call, in_step):
+            weight = torch.ones(2, device=DEVICE, requires_grad=True)
+            flats = [torch.zeros(3, device=DEVICE) for _ in range(2)]
+
+            def place(flat):
+                weight.grad = None if flat is None else flat.zero_()[:2]
+
+            def backward():
+                in_step(place, flats)
+                weight.square().sum().backward()
+
+            backward = wrap(backward, optimizer=torch.optim.SGD([weight]))
+            for i in range(16):
+                before_call(i, place, flats)
+                backward()
+                for flat in flats:
+                    flat.mul_(0.5)
+                weight.detach().sub_(weight.grad, alpha=0.1)
+            return weight, flats
+
+        for name, (before_call, in_step) in {
+            "to another": (lambda i, place, flats: place(flats[i // 8]), lambda *_: None),
+            "in the step": (lambda *_: None, lambda place, flats: place(flats[0])),
+            "out of it": (
+                lambda i, place, flats: i or place(flats[0]),
+                lambda place, _: place(None),
+            ),
+        }.items():
+            with self.subTest(name):
+                self.assert_equals_eager(
+                    functools.partial(loop, before_call=before_call, in_step=in_step), replays=8
+                )
+
+    def test_a_step_may_put_its_gradients_in_a_new_flat_tensor_and_return_that(self):
+        def loop(wrap):
+            weight = torch.ones(2, device=DEVICE, requires_grad=True)
+            optimizer = torch.optim.SGD([weight], lr=0.1)
+
+            def train():
+                flat = torch.cat(torch.autograd.grad(weight.square().sum(), weight) * 2)
+                weight.grad = flat[:2]
+                optimizer.step()
+                return flat
+
+            train = wrap(train, optimizer=optimizer)
+            return [train() for _ in range(12)]
+
+        self.assert_equals_eager(loop, replays=5)
+
     def test_a_large_gradient_that_the_step_still_holds_is_not_overwritten(self):
         def loop(wrap, keep):
             weight = torch.ones(1 << 20, device=DEVICE, requires_grad=True)

@@ -136,7 +136,7 @@ class _Rehearsal:
         scope = self._scope
         if refusal := call.refusal(scope.function):
             raise _core.Error(refusal)
-        _gradients.gather_from_outside(scope.parameters)
+        _gradients.gather(scope.parameters, from_outside=True)
         scope.refresh()
         now = self._circumstances.now(call, self._device.type)
         known = self._known.setdefault((call.signature, scope.watch.flags(), now), _Known())

@@ -2,110 +2,146 @@
 
 Autograd allocates a gradient wherever it likes, and under capture that is in the pool, where other
 graphs keep temporaries. So each step ends by moving new gradients into buffers outside the pool.
-A large one is moved as soon as it is made, so that a step never holds two sets of them.
+A large one is moved as soon as it is made, so that a step never holds two sets of them. A gradient
+that the user has placed in a flat buffer stays there, and that place serves as its buffer.
 """
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import torch
+from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._core import Error
+from ._memory import LARGE_TENSOR
 
-_BUFFERS = WeakTensorKeyDictionary()
-_LARGE = 4 << 20  # Bytes, whose copy takes longer than its launch.
+_BOXES = WeakTensorKeyDictionary()
 
 
-class _Box(list[Any]):
+class Moves:
+    """Tells one step's graphs that a gradient's buffer is no longer the one that they write."""
+
+    happened = False
+
+
+class Box(list[Any]):
     """Holds a buffer, or None until there is one. It lives as long as a step that uses it."""
 
+    def __init__(self) -> None:
+        super().__init__([None])
+        self.watchers: weakref.WeakSet[Moves] = weakref.WeakSet()
+        self.is_users = False
+        self.step_may_place = True  # Until a step puts the gradient somewhere new each time.
 
-def buffer_of(parameter: torch.Tensor) -> list[Any]:
-    if (box := _BUFFERS.get(parameter, lambda: None)()) is None:
-        box = _Box([None])
-        _BUFFERS[parameter] = weakref.ref(box)
-    return cast(_Box, box)
+    def put(self, buffer: Tensor, *, is_users: bool) -> None:
+        if self[0] is not None:
+            for moves in self.watchers:
+                moves.happened = True
+        self[0], self.is_users = buffer, is_users
 
 
-def _fits(buffer: torch.Tensor | None, gradient: torch.Tensor) -> bool:
-    kind = (gradient.shape, gradient.dtype, gradient.device)
-    return buffer is not None and (buffer.shape, buffer.dtype, buffer.device) == kind
+def buffer_of(parameter: Tensor) -> Box:
+    if (box := _BOXES.get(parameter, lambda: None)()) is None:
+        box = Box()
+        _BOXES[parameter] = weakref.ref(box)
+    return cast(Box, box)
 
 
-def gather(parameters: Sequence[torch.Tensor]) -> None:
-    """Move each gradient into its buffer, unless it is there."""
+def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
+    """Move each gradient into its buffer, unless it is there.
+
+    A backward pass may return views of a larger tensor too, as cuDNN's RNNs and torch.cat do. The
+    user's flat buffer differs in that it outlives the gradients.
+    """
+    strays = [p for p in parameters if p.grad is not None and not _is_in_place(p)]
+    views = [(p, *_place_of(p.grad)) for p in strays if _may_be_users(p, from_outside)]
+    _copy_to_buffers(strays)
+    for parameter, flat, layout in views:
+        if (storage := flat()) is not None:
+            box = buffer_of(parameter)
+            with torch.inference_mode(False):
+                box.put(box[0].new_empty(0).set_(storage, *layout), is_users=True)
+            parameter.grad = box[0]
+
+
+@contextlib.contextmanager
+def gathered_early(parameters: Sequence[Tensor]) -> Iterator[list[int]]:
+    """Move large gradients during the backward pass. The list gains the ids of their parameters."""
+    moved: list[int] = []
+    is_new: dict[int, bool] = {}  # The gradient is autograd's own, and no tensor of the step's.
+
+    def before(parameter: Tensor, gradient: Tensor) -> None:
+        is_new[id(parameter)] = parameter.grad is None
+
+    def after(parameter: Tensor) -> None:
+        gradient = parameter.grad
+        plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse
+        if plain and is_new.get(id(parameter)) and _is_unseen(buffer_of(parameter)):
+            moved.append(id(parameter))
+            _copy_to_buffers([parameter])
+
+    with contextlib.ExitStack() as hooks:
+        for p in parameters:
+            if p.requires_grad and buffer_of(p)[0] is not None and p.nbytes >= LARGE_TENSOR:
+                hooks.enter_context(p.register_hook(functools.partial(before, p)))
+                hooks.enter_context(p.register_post_accumulate_grad_hook(after))
+        yield moved
+
+
+def _place_of(tensor: Any) -> tuple[weakref.ref[torch.UntypedStorage], tuple[Any, ...]]:
+    layout = (tensor.storage_offset(), tensor.shape, tensor.stride())
+    return weakref.ref(tensor.untyped_storage()), layout
+
+
+def _is_in_place(parameter: Any) -> bool:
+    """A new view of the buffer's very memory counts, and is replaced by the buffer."""
+    box = buffer_of(parameter)
+    if parameter.grad.layout is not torch.strided:
+        raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
+    if box.is_users and _place_of(parameter.grad) == _place_of(box[0]):
+        parameter.grad = box[0]
+    return parameter.grad is box[0]
+
+
+def _may_be_users(parameter: Any, from_outside: bool) -> bool:
+    box, gradient = buffer_of(parameter), parameter.grad
+    if not from_outside:
+        box.step_may_place &= not box.is_users
+        if gradient._base is None or not box.step_may_place:
+            return False
+    return bool(gradient.untyped_storage().nbytes() > gradient.nbytes)
+
+
+def _copy_to_buffers(parameters: Sequence[Any]) -> None:
     buffers, gradients = [], []
     for parameter in parameters:
-        gradient = parameter.grad
-        box = buffer_of(parameter)
-        if gradient is None or gradient is box[0]:
-            continue
-        if gradient.layout is not torch.strided:
-            raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
-        if not _fits(box[0], gradient):
+        box, gradient = buffer_of(parameter), parameter.grad.detach()
+        if box[0] is None or box.is_users or _kind(box[0]) != _kind(gradient):
             with torch.inference_mode(False):
-                box[0] = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
-            parameter.grad = box[0].copy_(gradient.detach())  # Now, to free it before the next.
-            continue
-        buffers.append(box[0])
-        gradients.append(gradient)
+                new = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
+            box.put(new.copy_(gradient), is_users=False)  # Now, to free it before the next.
+        else:
+            buffers.append(box[0])
+            gradients.append(gradient)
         parameter.grad = box[0]
     if buffers:
         with torch.no_grad():
             torch._foreach_copy_(buffers, gradients)
 
 
-@contextlib.contextmanager
-def gathered_early(parameters: Sequence[torch.Tensor]) -> Iterator[list[int]]:
-    """Move large gradients during the backward pass. The list gains the ids of their parameters."""
-    moved: list[int] = []
-
-    def move(parameter: torch.Tensor) -> None:
-        box, gradient = buffer_of(parameter), parameter.grad
-        plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse
-        if plain and _is_unseen(box):
-            moved.append(id(parameter))
-            gather([parameter])
-
-    with contextlib.ExitStack() as hooks:
-        for p in parameters:
-            if p.requires_grad and buffer_of(p)[0] is not None and p.nbytes >= _LARGE:
-                hooks.enter_context(p.register_post_accumulate_grad_hook(move))
-        yield moved
+def _kind(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device
 
 
-def _is_unseen(box: list[Any]) -> bool:
+def _is_unseen(box: Box) -> bool:
     """Whether only the box holds the buffer. The step may have kept its last gradient to read."""
     probe = [object()]
     if sys.getrefcount(box[0]) > sys.getrefcount(probe[0]) or box[0]._use_count() > 1:
         return False
     storage = box[0].untyped_storage()
     return torch._C._storage_Use_Count(storage._cdata) <= 2  # The buffer's, and that variable's.
-
-
-def gather_from_outside(parameters: Sequence[torch.Tensor]) -> None:
-    """The same, except that gradients in a flat buffer of the user's stay there.
-
-    A backward pass may also return views of a larger tensor, as cuDNN's RNNs and torch.cat do, but
-    a new one each time. The difference is that only the gradients hold that one.
-    """
-    views = [
-        (p, weakref.ref(p.grad.untyped_storage()), p.grad.storage_offset(), p.grad.stride())
-        for p in parameters
-        if p.grad is not None and p.grad is not buffer_of(p)[0] and _is_part_of_more(p.grad)
-    ]
-    gather(parameters)
-    for parameter, flat, offset, stride in views:
-        if (storage := flat()) is not None:
-            box = buffer_of(parameter)
-            with torch.inference_mode(False):
-                view = box[0].new_empty(0).set_(storage, offset, parameter.shape, stride)
-            parameter.grad = box[0] = view
-
-
-def _is_part_of_more(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and tensor.untyped_storage().nbytes() > tensor.nbytes

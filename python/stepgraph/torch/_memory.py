@@ -20,6 +20,7 @@ from .. import _keys
 
 Shapes = list[tuple[int, ...]]
 
+LARGE_TENSOR = 4 << 20  # Bytes. It is worth some work not to hold such a tensor twice.
 _TRIFLE = 256 << 20  # Fewer bytes are not worth the wait of freeing them.
 # Pools under this share of the unused memory are kept for a step whose need is unknown.
 _SMALL_SHARE = 0.1

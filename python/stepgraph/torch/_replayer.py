@@ -212,8 +212,12 @@ class Replayer:
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
         flags = scope.watch.flags()
         if len(flags.translate(None, _ELSEWHERE)) != len(flags):
-            _gradients.gather_from_outside(scope.parameters)
+            _gradients.gather(scope.parameters, from_outside=True)
             flags = scope.watch.flags()
+        if scope.gradient_moves.happened:
+            scope.gradient_moves.happened = False
+            if self._known:
+                self.invalidate("a .grad was moved into or out of a flat buffer")
         if self._freed:
             self.invalidate("a tensor that it uses was freed or replaced")
             flags = scope.watch.flags()

@@ -55,6 +55,7 @@ class Scope:
         self.optimizers = _listed(optimizer, Optimizer, "optimizer")
         self.settings = Settings(self.optimizers)
         self.ignored: set[str] = set()  # What the step changes itself.
+        self.gradient_moves = _gradients.Moves()
         self.refresh()
 
     def refresh(self) -> None:
@@ -70,6 +71,7 @@ class Scope:
         self.watch = lookout.watch
         for parameter, buffer in zip(self.parameters, self._buffers, strict=True):
             self.watch.add_parameter(parameter, buffer)
+            buffer.watchers.add(self.gradient_moves)
         for module in self.modules:
             self.watch.add_module(vars(module))
         for index, model in enumerate(self.models):
