@@ -83,6 +83,7 @@ def main() -> None:
     cuda: dict[str, Any] = dict.fromkeys(["CUDAGraph", "Event", "Stream", "stream"], Inert)
     cuda["mem_get_info"] = lambda _: (1, 1)
     cuda["get_per_process_memory_fraction"] = lambda _: 1
+    cuda["memory_snapshot"] = list
     cuda["graph_pool_handle"] = Inert
     cuda["current_stream"] = lambda _: stream
     cuda["get_device_properties"] = lambda _: types.SimpleNamespace(name="none", major=0, minor=0)

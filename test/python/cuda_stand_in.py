@@ -208,6 +208,10 @@ def memory_allocated(device=None):
     return 0
 
 
+def memory_snapshot():
+    return []
+
+
 def memory_reserved(device=None):
     return 0
 
@@ -228,6 +232,7 @@ REPLACED = [
     mem_get_info,
     memory_allocated,
     memory_reserved,
+    memory_snapshot,
     stream,
 ]
 

@@ -24,6 +24,17 @@ Pair = collections.namedtuple("Pair", "low high")
 
 
 class Calls(OnGpu):
+    def test_large_arguments_and_results_of_several_shapes_stay_apart(self):
+        def loop(wrap):
+            step = wrap(lambda x, y: (x + y, x.t()))
+            results = []
+            for rows in [1100, 1024, 1200] * 6:
+                x = torch.randn(1024, rows).to(DEVICE).t()
+                results += [each[::100, ::100] for each in step(x, x * 2)]
+            return results
+
+        self.assert_equals_eager(loop, replays=9)
+
     def test_each_call_makes_one_update_and_the_last_batch_may_be_short(self):
         def loop(wrap):
             model = mlp(nn.BatchNorm1d(8), nn.Dropout(0.3))

@@ -5,6 +5,7 @@ import stepgraph
 import torch
 from stepgraph.torch import _capture, _gpu, check
 from stepgraph.torch._audit import Audit
+from stepgraph.torch._memory import Pool
 from support import Quiet
 from torch.distributions import Categorical, Normal
 from torch.nn import functional
@@ -62,6 +63,7 @@ IDIOMS = {
     "an inverse, unchecked": lambda x, i: torch.linalg.inv_ex(x @ x.T + identity(x))[0],
     "singular values": lambda x, i: torch.linalg.svdvals(x),
     "eigenvalues": lambda x, i: torch.linalg.eigvalsh(x @ x.T),
+    "a shape from the host": lambda x, i: x.view_as(torch.empty(2, 8)),
     "a trace": lambda x, i: x.trace(),
     "a histogram": lambda x, i: x * x.detach().histc(4),
     "a histogram with a range": lambda x, i: x * x.detach().histc(4, -1, 1),
@@ -95,9 +97,8 @@ def can_be_captured(idiom):
     gpu = _gpu.gpu_of(batch[0].device)
     with torch.autograd.set_multithreading_enabled(False):
         step(*batch)
-        pool = gpu.memory.pool_for(step, 0)
         try:
-            _capture.capture(gpu, pool, lambda: step(*batch), Audit(), [], print)
+            _capture.capture(gpu, Pool(), lambda: step(*batch), Audit(), [], print)
         except RuntimeError:
             return False
     return True

@@ -224,3 +224,23 @@ class Memory(Quiet):
             return [step]
 
         self.assert_peaks_like_eager(loop, [4])
+
+    def test_the_inputs_and_results_of_many_shapes_do_not_add_up(self):
+        step = graphed(lambda x: x * 2)
+        for _ in range(6):
+            for gigabytes in (8, 7.5, 7, 6.5, 6, 5.5, 5, 4.5):
+                step(torch.empty(int(gigabytes * 2**28), device="cuda"))
+        self.assertEqual((totals(step)["captures"], totals(step)["replays"]), (8, 24))
+
+    def test_shapes_that_differ_by_little_share_one_pool_in_any_order(self):
+        step, _ = trainer()
+        shares = [0.97, 0.99, 0.96, 1, 0.98, 0.95]
+        null_device.take_peak()
+        for share in shares * 6:
+            step(*batch(share))
+        before = totals(step)
+        for share in shares:
+            step(*batch(share))
+        self.assertEqual(totals(step)["captures"], before["captures"])
+        self.assertEqual(totals(step)["replays"], before["replays"] + len(shares))
+        self.assertLess(null_device.take_peak(), 45_000)

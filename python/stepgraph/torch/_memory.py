@@ -12,7 +12,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -78,7 +78,7 @@ class Tenant:
         paid = self.replays >= _REPLAYS_THAT_PAY * max(1, self.captures)
         self._wasted_rounds = 0 if paid else self._wasted_rounds + 1
         # The first three times cost nothing, as a new shape needs three eager steps.
-        self._calls_to_wait = min(2**self._wasted_rounds // 16, _LONGEST_WAIT)
+        self._calls_to_wait = min(2**self._wasted_rounds // 16 * self.captures, _LONGEST_WAIT)
         self.replays = self.captures = 0
 
     def waits(self) -> bool:
@@ -87,14 +87,65 @@ class Tenant:
         return left >= 0
 
 
+class Demand(NamedTuple):
+    """How large a call is. Both are in bytes."""
+
+    need: float
+    arguments: int
+
+
 class Pool:
     """Each graph in it holds it, and nothing else does."""
 
     def __init__(self) -> None:
         self.handle = torch.cuda.graph_pool_handle()
-        self.bytes = 0  # With its graphs' inputs.
+        self.bytes = 0
         self.largest_need = 0.0  # Of the graphs that it has grown for.
-        self.needs: weakref.WeakKeyDictionary[Tenant, float] = weakref.WeakKeyDictionary()
+        # The largest of each function's graphs.
+        self.demands: weakref.WeakKeyDictionary[Tenant, Demand] = weakref.WeakKeyDictionary()
+        self._inputs: dict[int, torch.UntypedStorage] = {}  # By position among the arguments.
+
+    def can_serve(self, tenant: Tenant, demand: Demand) -> bool:
+        """Its blocks can be split for a smaller step, but not joined for a slightly larger one."""
+        larger = demand.arguments > self.demands.get(tenant, demand).arguments
+        return demand.need * (_SLACK if larger else 1 / _SLACK) <= self.largest_need
+
+    def note_capture(self, tenant: Tenant, demand: Demand) -> None:
+        tenant.captures += 1
+        segments = torch.cuda.memory_snapshot()
+        self.bytes = sum(s["total_size"] for s in segments if s["segment_pool_id"] == self.handle)
+        self.largest_need = max(self.largest_need, demand.need)
+        old = self.demands.get(tenant, demand)
+        self.demands[tenant] = Demand(
+            max(old.need, demand.need), max(old.arguments, demand.arguments)
+        )
+
+    def input_for(self, position: int, like: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """A graph's input. Large ones share memory, as each is filled just before its replay."""
+        with torch.inference_mode(False):
+            shape = torch.empty_like(like, device="meta", requires_grad=False)
+            if like.nbytes < LARGE_TENSOR:
+                return torch.empty_like(shape, device=device)
+            if position not in self._inputs or self._inputs[position].nbytes() < like.nbytes:
+                self._inputs[position] = torch.empty_like(shape, device=device).untyped_storage()
+            empty = torch.empty(0, dtype=like.dtype, device=device)
+            return empty.set_(self._inputs[position], 0, shape.shape, shape.stride())
+
+
+def borrowed(result: Any) -> Any:
+    """A graph's result, if large, without its claim on the pool, so that later graphs reuse that.
+
+    It is valid from its graph's replay until the pool's next one, and is copied in between.
+    """
+    if not isinstance(result, torch.Tensor) or not result.is_cuda or result.nbytes < LARGE_TENSOR:
+        return result
+    if type(result) is not torch.Tensor or result.is_conj() or result.is_neg():
+        return result
+    owned = result.untyped_storage()
+    alias = torch._C._construct_storage_from_data_pointer(
+        owned.data_ptr(), result.device, owned.nbytes()
+    )
+    return result.new_empty(0).set_(alias, result.storage_offset(), result.shape, result.stride())
 
 
 class Memory:
@@ -126,24 +177,19 @@ class Memory:
         reserved = torch.cuda.memory_reserved(self._device)
         return max(0, reserved - torch.cuda.memory_allocated(self._device) - self._pooled())
 
-    def pool_for(self, owner: Hashable, need: float) -> Pool:
+    def pool_for(self, owner: Hashable, tenant: Tenant, demand: Demand) -> Pool:
         """The pool for a capture, with what room can be made for it."""
         torch.cuda.empty_cache()  # A capture cannot take back what eager steps left in the cache.
         mine = None if self._one_pool else owner
-        if need > _SLACK * getattr(self._pools.get(mine), "largest_need", 0):
-            # A pool's blocks can be split for a smaller step, but not joined for a larger one.
-            if getattr(self._pools.get(mine), "bytes", 0) > _TRIFLE:
-                self._drop([mine], "a larger step needs a new pool, which it will share")
-            if need * _SLACK > self._free() and self._pools:
+        if mine not in self._pools or not self._pools[mine].can_serve(tenant, demand):
+            if mine in self._pools and self._pools[mine].bytes > _TRIFLE:
+                dropped = self._drop([mine], "a larger step needs a new pool, which it will share")
+                for other in set(dropped) - {tenant}:
+                    other.note_crowded_out()
+            if demand.need * _SLACK > self._free() and self._pools:
                 self._one_pool |= any(key != mine for key in self._pools)
                 self.make_room("another step's graph needs its memory")
         return self._pools.setdefault(None if self._one_pool else owner, Pool())
-
-    def note_capture(self, pool: Pool, tenant: Tenant, need: float, added_bytes: int) -> None:
-        tenant.captures += 1
-        pool.bytes += added_bytes
-        pool.largest_need = max(pool.largest_need, need)
-        pool.needs[tenant] = max(pool.needs.get(tenant, 0), need)
 
     def abandon(self, pool: Pool) -> None:
         """After a failed capture, whose memory goes back only with the whole pool."""
@@ -165,15 +211,17 @@ class Memory:
             oversized = []
             for key, pool in self._pools.items():
                 if leaving is not None:
-                    pool.needs.pop(leaving, None)
-                unused = pool.largest_need - _SLACK * max(pool.needs.values(), default=0)
+                    pool.demands.pop(leaving, None)
+                unused = pool.largest_need - _SLACK * max(
+                    (d.need for d in pool.demands.values()), default=0
+                )
                 oversized += [key] * (unused > _TRIFLE)
             self._drop(oversized, "its pool had grown for graphs that are gone")
         finally:
             self._lock.release()
 
     def _drop(self, keys: list[Hashable], reason: str) -> list[Tenant]:
-        tenants = [tenant for key in keys for tenant in self._pools.pop(key).needs]
+        tenants = [tenant for key in keys for tenant in self._pools.pop(key).demands]
         for tenant in tenants:
             tenant.drop_graphs(reason)
         if keys:

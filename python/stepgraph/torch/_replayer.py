@@ -20,7 +20,7 @@ from . import _audit, _blame, _capture, _gpu, _gradients, _harness, _refusals, _
 from ._flights import Flights
 from ._harness import Outcome
 from ._hazards import Hazards
-from ._memory import Pool, Tenant
+from ._memory import Demand, Pool, Tenant, borrowed
 from ._scope import GRADIENT_ELSEWHERE, Effects, Scope
 from ._signature import Call, Circumstances
 
@@ -327,8 +327,8 @@ class Replayer:
     ) -> _Graph | None:
         """None if the step is to run eagerly instead."""
         cache, scope, memory, audit = self.cache, self._scope, self._gpu.memory, known.audit
-        pool = memory.pool_for(self._owner, known.need)
-        reserved = torch.cuda.memory_reserved(self.device)
+        demand = Demand(known.need, sum(x.nbytes for x in call.tensors))
+        pool = memory.pool_for(self._owner, self._tenant, demand)
         inputs: list[Tensor] = []
 
         def body() -> Outcome:
@@ -340,7 +340,7 @@ class Replayer:
             (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
 
         try:
-            inputs += _harness.buffers_for(call, self.device)
+            inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
             self._feed(inputs, call, stream)
             cuda_graph, outcome = _capture.capture(
                 self._gpu, pool, body, audit, scope.parameters, unguarded
@@ -351,8 +351,8 @@ class Replayer:
             self._recover(error, known, pool)
             return None
         cache.mark(_core.INSTANTIATE)
-        grown = max(0, torch.cuda.memory_reserved(self.device) - reserved)
-        memory.note_capture(pool, self._tenant, known.need, grown)
+        pool.note_capture(self._tenant, demand)
+        outcome = outcome._replace(leaves=[borrowed(leaf) for leaf in outcome.leaves])
         graph = _Graph(cuda_graph, inputs, outcome, scope.effects(flags), audit, pool)
         cache.admit(graph)
         return graph
