@@ -97,7 +97,11 @@ class Computation:
 
 
 class Values(TorchDispatchMode):
+    supports_higher_order_operators = True  # Only so far as to say that it does not.
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise NoValues(f"{func} takes functions")
         kwargs = kwargs or {}
         inputs = on_gpu((args, kwargs))
         device = torch.device(kwargs.get("device") or CPU)

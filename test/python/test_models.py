@@ -1,8 +1,10 @@
 """Code that was not written for stepgraph."""
 
+import functools
 import importlib.util
 import unittest
 
+import stepgraph
 import torch
 from stepgraph.torch import check
 from support import DEVICE, OnGpu, batches, mlp, training_step
@@ -65,7 +67,12 @@ class Models(OnGpu):
             return torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False).square().mean()
 
         data = [(torch.randn(5, 2, 8, device=DEVICE),) for _ in range(6)]
-        self.assert_trains(lambda: nn.TransformerEncoderLayer(8, 2, 16), loss, data)
+        make = functools.partial(nn.TransformerEncoderLayer, 8, 2, 16)
+        if DEVICE == "cuda" and torch.__version__ < "2.10":
+            with self.assertRaisesRegex(stepgraph.Error, "preserve_rng_state=False"):
+                self.assert_trains(make, loss, data)
+        else:
+            self.assert_trains(make, loss, data)
 
     def test_an_lstm(self):
         data = [(torch.randn(5, 2, 4, device=DEVICE),) for _ in range(6)]

@@ -181,8 +181,11 @@ class Graphs(Quiet):
 
     @needs("transformers")
     def test_gpt2_keeps_flash_attention_without_a_mask(self):
-        from transformers import GPT2Config, GPT2LMHeadModel, logging
+        from packaging.version import Version
+        from transformers import GPT2Config, GPT2LMHeadModel, __version__, logging
 
+        if Version(__version__) < Version("5.27"):
+            self.skipTest("older Transformers, such as 5.17, build a mask in every capture")
         logging.set_verbosity_error()
         model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=128, n_head=2, vocab_size=64)).cuda()
 
