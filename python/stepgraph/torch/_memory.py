@@ -95,7 +95,7 @@ class Demand(NamedTuple):
 
 
 class Pool:
-    """Each graph in it holds it, and nothing else does."""
+    """It lives as long as the graphs in it, which hold it."""
 
     def __init__(self) -> None:
         self.handle = torch.cuda.graph_pool_handle()
@@ -221,7 +221,9 @@ class Memory:
             self._lock.release()
 
     def _drop(self, keys: list[Hashable], reason: str) -> list[Tenant]:
-        tenants = [tenant for key in keys for tenant in self._pools.pop(key).demands]
+        # The collector may have taken a pool since its key was listed.
+        pools = (self._pools.pop(key, None) for key in keys)
+        tenants = [tenant for pool in pools if pool for tenant in pool.demands]
         for tenant in tenants:
             tenant.drop_graphs(reason)
         if keys:
