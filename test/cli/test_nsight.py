@@ -56,5 +56,6 @@ class Nsight(ProgramTest):
             self.assertNotEqual(done.returncode, 0)  # No kernel runs on a GPU.
             return (done.stdout + done.stderr).decode()
 
-        self.assertIn("test accuracy", complaint())
-        self.assertNotIn("test accuracy", complaint("--tool-flag=--clock-control=wrong"))
+        # ncu looks for a driver only once it has accepted every flag.
+        self.assertRegex(complaint(), "failed to connect to the CUDA driver|test accuracy")
+        self.assertIn("unrecognised option '--wrong'", complaint("--tool-flag=--wrong"))
