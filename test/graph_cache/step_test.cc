@@ -228,7 +228,8 @@ TEST_P(StepTest, AForkGivesTheRightValuesAndMustBeJoined) {
     const Stream side = c.Fork();
     toy::Add(side, scratch + 1, scratch, 10);
     toy::Add(c.stream(), c.Output<float>("main"), scratch, 100);
-    if (join) c.Join(side);
+    if (!join) return;  // To read what the fork writes would be a race in this test.
+    c.Join(side);
     toy::Add(c.stream(), c.Output<float>("side"), scratch + 1, 0);
   });
   for (const float x : Iota(8)) {
