@@ -17,9 +17,10 @@ using kernels::RunShares;
 TEST(CpuPool, EachShareRunsOnceWhateverElseIsRunning) {
   const auto caller = [] {
     for (int job = 0; job < 500; ++job) {
-      std::vector<int> runs(1 + job % 7);
-      RunShares(std::ssize(runs), [&](std::int64_t i) {
-        RunShares(2, [&](std::int64_t inner) { runs[i] += inner == 0 ? 1 : 0; });
+      const std::int64_t shares = 1 + job % 7;
+      std::vector<int> runs(2 * shares);
+      RunShares(shares, [&](std::int64_t i) {
+        RunShares(2, [&](std::int64_t inner) { ++runs[2 * i + inner]; });
       });
       ASSERT_THAT(runs, Each(1));
     }
