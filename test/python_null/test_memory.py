@@ -225,6 +225,48 @@ class Memory(Quiet):
 
         self.assert_peaks_like_eager(loop, [4])
 
+    def wide_trainer(self, clear):
+        """Its weights, its gradients and its activations take 24 GB each."""
+        with torch.device("cuda"):
+            model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(96)))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+        def train(x):
+            if clear:
+                clear(model, optimizer)
+            model(x).sum().backward()
+            optimizer.step()
+
+        return graphed(train, model=model, optimizer=optimizer), model
+
+    def test_activations_take_the_memory_of_gradients_however_those_are_dropped(self):
+        def by_hand(model, optimizer):
+            for parameter in model.parameters():
+                parameter.grad = None
+
+        for clear in (lambda model, optimizer: optimizer.zero_grad(), by_hand, None):
+            step, model = self.wide_trainer(clear)
+            for _ in range(10):
+                step(torch.empty(8192, 8192, device="cuda"))
+                if not clear:
+                    model.zero_grad()
+            self.assertGreaterEqual(totals(step)["replays"], 4)
+            self.assertEqual((null_device.dangling(), self.printed.getvalue()), ([], ""))
+            del step, model
+            self.assert_all_is_given_back()
+
+    def test_so_they_do_beside_an_evaluation_and_a_short_batch(self):
+        train, model = self.wide_trainer(lambda model, optimizer: model.zero_grad())
+        evaluate = graphed(torch.no_grad()(lambda x: model(x).sum()), model=model)
+        for _ in range(4):
+            for _ in range(5):
+                evaluate(torch.empty(64, 8192, device="cuda"))
+            for rows in [8192] * 30 + [6000]:
+                train(torch.empty(rows, 8192, device="cuda"))
+        self.assertGreater(totals(train)["replays"], 100)
+        self.assertGreater(totals(evaluate)["replays"], 10)
+        self.assertEqual(self.printed.getvalue(), "")
+
     def test_the_inputs_and_results_of_many_shapes_do_not_add_up(self):
         step = graphed(lambda x: x * 2)
         for _ in range(6):

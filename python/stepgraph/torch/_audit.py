@@ -72,10 +72,14 @@ class Audit:
         self.written_inputs: list[int] = []
         self.outside: list[weakref.ref[torch.UntypedStorage]] = []
         self._digests: array[int] | None = None
-        self._gathered_early: list[int] = []
+        self._gathered_early: dict[int, bool] = {}
         self._returned = ""
         self._drawn_from: list[int] = []
         self._changed: list[str] = []
+
+    def remakes_gradient(self, parameter: Tensor) -> bool:
+        """Whether the step is known to overwrite its gradient's buffer without reading that."""
+        return not self.calls_foreign_code and self._gathered_early.get(id(parameter)) is False
 
     def review(self, scope: Scope, hazards: Hazards, outcome: Outcome) -> list[str]:
         """Take in one call, and return what is wrong. Warnings go to `hazards`."""

@@ -3,14 +3,15 @@
 Autograd allocates a gradient wherever it likes, and under capture that is in the pool, where other
 graphs keep temporaries. So each step ends by moving new gradients into buffers outside the pool.
 A large one is moved as soon as it is made, so that a step never holds two sets of them. A gradient
-that the user has placed in a flat buffer stays there, and that place serves as its buffer.
+that the user has placed in a flat buffer stays there, and that place serves as its buffer. While
+it holds no gradient, a buffer may have no memory: see `_loans`.
 """
 
 import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -36,6 +37,7 @@ class Box(list[Any]):
         super().__init__([None])
         self.watchers: weakref.WeakSet[Moves] = weakref.WeakSet()
         self.is_users = False
+        self.was_aliased = False  # By a loan.
         self.step_may_place = True  # Until a step puts the gradient somewhere new each time.
 
     def put(self, buffer: Tensor, *, is_users: bool) -> None:
@@ -52,8 +54,14 @@ def buffer_of(parameter: Tensor) -> Box:
     return cast(Box, box)
 
 
-def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
-    """Move each gradient into its buffer, unless it is there.
+def refill(box: Box) -> None:
+    """Give a buffer memory again, if a loan has taken that."""
+    if box[0] is not None and not box[0].untyped_storage().nbytes():
+        box[0].untyped_storage().resize_(box[0].nbytes)
+
+
+def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> bool:
+    """Move each gradient into its buffer, and say whether any was not there yet.
 
     A backward pass may return views of a larger tensor too, as cuDNN's RNNs and torch.cat do. The
     user's flat buffer differs in that it outlives the gradients.
@@ -67,12 +75,18 @@ def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
             with torch.inference_mode(False):
                 box.put(box[0].new_empty(0).set_(storage, *layout), is_users=True)
             parameter.grad = box[0]
+    return bool(strays)
 
 
 @contextlib.contextmanager
-def gathered_early(parameters: Sequence[Tensor]) -> Iterator[list[int]]:
-    """Move large gradients during the backward pass. The list gains the ids of their parameters."""
-    moved: list[int] = []
+def gathered_early(
+    parameters: Sequence[Tensor], was_used: Callable[[Tensor], bool]
+) -> Iterator[dict[int, bool]]:
+    """Move large gradients during the backward pass.
+
+    The result gains the ids of their parameters, with whether the step had used the buffer by then.
+    """
+    moved: dict[int, bool] = {}
     is_new: dict[int, bool] = {}  # The gradient is autograd's own, and no tensor of the step's.
 
     def before(parameter: Tensor, gradient: Tensor) -> None:
@@ -81,8 +95,8 @@ def gathered_early(parameters: Sequence[Tensor]) -> Iterator[list[int]]:
     def after(parameter: Tensor) -> None:
         gradient = parameter.grad
         plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse
-        if plain and is_new.get(id(parameter)) and _is_unseen(buffer_of(parameter)):
-            moved.append(id(parameter))
+        if plain and is_new.get(id(parameter)) and is_unseen(box := buffer_of(parameter)):
+            moved.setdefault(id(parameter), was_used(box[0]))
             _copy_to_buffers([parameter])
 
     with contextlib.ExitStack() as hooks:
@@ -103,7 +117,7 @@ def _is_in_place(parameter: Any) -> bool:
     box = buffer_of(parameter)
     if parameter.grad.layout is not torch.strided:
         raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
-    if box.is_users and _place_of(parameter.grad) == _place_of(box[0]):
+    if (box.is_users or box.was_aliased) and _place_of(parameter.grad) == _place_of(box[0]):
         parameter.grad = box[0]
     return parameter.grad is box[0]
 
@@ -126,6 +140,7 @@ def _copy_to_buffers(parameters: Sequence[Any]) -> None:
                 new = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
             box.put(new.copy_(gradient), is_users=False)  # Now, to free it before the next.
         else:
+            refill(box)
             buffers.append(box[0])
             gradients.append(gradient)
         parameter.grad = box[0]
@@ -138,10 +153,11 @@ def _kind(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
 
-def _is_unseen(box: Box) -> bool:
-    """Whether only the box holds the buffer. The step may have kept its last gradient to read."""
+def is_unseen(box: Box, aliases: int = 0) -> bool:
+    """Whether only the box, and so many aliases, hold the buffer. A step may keep one to read."""
     probe = [object()]
     if sys.getrefcount(box[0]) > sys.getrefcount(probe[0]) or box[0]._use_count() > 1:
         return False
     storage = box[0].untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) <= 2  # The buffer's, and that variable's.
+    # The other two are the buffer's, and that variable's.
+    return torch._C._storage_Use_Count(storage._cdata) <= aliases + 2

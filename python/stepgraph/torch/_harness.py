@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     required_grad: bool  # A tensor of the result did.
     updates: int
     made_state: bool
-    gathered_early: list[int]
+    gathered_early: dict[int, bool]
 
     def result(self) -> Any:
         """The step's result, in tensors that nothing will overwrite."""
@@ -76,7 +76,8 @@ def run(
         adapted = adapter.installed(watch_groups=hazards is not None)
         # On this thread, so that optimizers in backward hooks are seen, and have a line to blame.
         one_thread = torch.autograd.set_multithreading_enabled(False)
-        early = _gradients.gathered_early(scope.parameters)
+        was_used = hazards.tape.has_used if hazards else lambda buffer: True
+        early = _gradients.gathered_early(scope.parameters, was_used)
         with (
             one_thread,
             _own_casts(),
@@ -84,7 +85,7 @@ def run(
             adapted if adapt else without_waits(scope.optimizers),
         ):
             node = _tree.flatten(scope.function(*args, **kwargs), leaves)
-        _gradients.gather(scope.parameters)
+        scope.makes_gradients |= _gradients.gather(scope.parameters) or bool(gathered)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
         if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
             hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""

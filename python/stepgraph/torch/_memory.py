@@ -157,14 +157,20 @@ class Memory:
         self._pools: weakref.WeakValueDictionary[Hashable, Pool] = weakref.WeakValueDictionary()
         self._one_pool = False
 
-    def before_eager_step(self, tenant: Tenant, need: float, *, warmup: bool, tidy: bool) -> None:
-        """With `tidy`, it also empties PyTorch's cache, so that `cached` can measure the step."""
+    def has_no_graphs(self) -> bool:
+        return not any(pool.demands for pool in self._pools.values())
+
+    def before_eager_step(
+        self, tenant: Tenant, need: float, *, lendable: int, warmup: bool, tidy: bool
+    ) -> None:
+        """With `tidy`, it also empties PyTorch's cache, so that `cached` can measure the step.
+
+        `lendable` is the bytes of gradients that the step could use too, if there were no graphs.
+        """
         reason = "an eager step needs its memory"
         if pooled := self._pooled():
-            free = self._free() + self.cached()
-            if need * _SLACK > free and (
-                need < math.inf or pooled > _SMALL_SHARE * (free + pooled)
-            ):
+            free, held = self._free() + self.cached(), pooled + lendable
+            if need * _SLACK > free and (need < math.inf or held > _SMALL_SHARE * (free + held)):
                 self.make_room(reason)
             elif warmup and tenant.favours_left and min(need, pooled) > _LARGE:
                 tenant.favours_left -= 1

@@ -16,7 +16,7 @@ from torch import Tensor
 from .. import _core, _keys
 from .._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
 from .._window import Window
-from . import _audit, _blame, _capture, _gpu, _gradients, _harness, _refusals, _spying
+from . import _audit, _blame, _capture, _gpu, _gradients, _harness, _loans, _refusals, _spying
 from ._flights import Flights
 from ._harness import Outcome
 from ._hazards import Hazards
@@ -52,7 +52,9 @@ class _Known:
     kind: Hashable  # All of it but the tensors' sizes.
     audit: _audit.Audit = field(default_factory=_audit.Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
-    too_large: bool = False  # Its capture ran out of memory with the device to itself.
+    # Its capture ran out of memory with the device to itself: once, and then again with a loan.
+    needs_loan: bool = False
+    too_large: bool = False
 
 
 class _Graph(NamedTuple):
@@ -296,15 +298,21 @@ class Replayer:
     @contextlib.contextmanager
     def _room_for(self, call: Call, known: _Known, mode: int) -> Iterator[None]:
         """Make room for an eager step, and learn from a warm-up how much the next will take."""
-        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.tensors]
+        scope, memory = self._scope, self._gpu.memory
+        shapes = [tuple(x.shape) for x in call.tensors]
         measured = mode == AS_WARMUP and not self.cache.graphs_off
         need = known.need if known.need < math.inf else self._tenant.estimate(known.kind, shapes)
         is_larger = measured and not self._tenant.has_seen_larger(known.kind, shapes)
-        memory.before_eager_step(self._tenant, need, warmup=measured, tidy=is_larger)
-        yield
+        loan = _loans.EagerLoan(scope.parameters if scope.makes_gradients else (), self.device)
+        memory.before_eager_step(
+            self._tenant, need, lendable=loan.bytes, warmup=measured, tidy=is_larger
+        )
+        with loan.open(memory.has_no_graphs):
+            yield
         if measured:
             # The cache holds what this step took, and perhaps what a larger one did.
-            known.need = memory.cached() if is_larger else min(need, memory.cached())
+            taken = memory.cached() + loan.used
+            known.need = taken if is_larger else min(need, taken)
             self._tenant.note_need(known.kind, shapes, known.need)
 
     def _waits_noted(self, audit: _audit.Audit) -> contextlib.AbstractContextManager[None]:
@@ -328,6 +336,9 @@ class Replayer:
         """None if the step is to run eagerly instead."""
         cache, scope, memory, audit = self.cache, self._scope, self._gpu.memory, known.audit
         demand = Demand(known.need, sum(x.nbytes for x in call.tensors))
+        if known.needs_loan:
+            memory.make_room("a capture needs the memory of the gradients")
+        lent = self._lendable_to(audit) if known.needs_loan else []
         pool = memory.pool_for(self._owner, self._tenant, demand)
         inputs: list[Tensor] = []
 
@@ -342,11 +353,11 @@ class Replayer:
         try:
             inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
             self._feed(inputs, call, stream)
-            cuda_graph, outcome = _capture.capture(
-                self._gpu, pool, body, audit, scope.parameters, unguarded
-            )
+            with _loans.lent_to_capture(scope.parameters, lent), scope.restored_on_error(flags):
+                cuda_graph, outcome = _capture.capture(
+                    self._gpu, pool, body, audit, scope.parameters, unguarded
+                )
         except BaseException as error:
-            scope.apply([(index, new, old) for index, old, new in scope.effects(flags)])
             inputs.clear()
             self._recover(error, known, pool)
             return None
@@ -357,13 +368,18 @@ class Replayer:
         cache.admit(graph)
         return graph
 
+    def _lendable_to(self, audit: _audit.Audit) -> list[Tensor]:
+        return list(filter(audit.remakes_gradient, _loans.lendable(self._scope.parameters)))
+
     def _recover(self, error: BaseException, known: _Known, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
         memory = self._gpu.memory
         traceback.clear_frames(error.__traceback__)  # They hold tensors of the pool.
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
-            known.too_large = not memory.make_room("a capture needs its memory")
+            if not memory.make_room("a capture needs its memory"):
+                known.too_large = known.needs_loan or not self._lendable_to(known.audit)
+                known.needs_loan = True
             if known.too_large:
                 self._warn(f"this key will run eagerly: {_NO_ROOM}")
             self.cache.put_off(_NO_ROOM)

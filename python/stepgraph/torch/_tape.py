@@ -101,6 +101,9 @@ class Tape(TorchDispatchMode):
         block = self._blocks.get(tensor.untyped_storage())
         return block is None or block.origin == "outside"
 
+    def has_used(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage() in self._blocks
+
     def view(self, tensor: Any) -> Any:
         if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
             return tensor

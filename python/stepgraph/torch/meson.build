@@ -12,6 +12,7 @@ sources = files(
   '_hazards.py',
   '_leaves.py',
   '_live.py',
+  '_loans.py',
   '_lookout.py',
   '_memory.py',
   '_optimizers.py',
