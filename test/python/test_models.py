@@ -88,6 +88,20 @@ class Models(OnGpu):
             data,
         )
 
+    @unittest.skipIf(torch.__version__ < "2.7", "its compiler cannot trace an adapted optimizer")
+    def test_a_step_that_is_compiled_whole_under_a_schedule(self):
+        def loop(wrap):
+            model = mlp(nn.Linear(8, 1024), nn.Linear(1024, 1024), nn.Linear(1024, 8))  # One large.
+            optimizer = torch.optim.AdamW(model.parameters(), eps=1e-3)
+            schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+            step = torch.compile(training_step(model, optimizer), backend="aot_eager")
+            train = wrap(step, model=model, optimizer=optimizer)
+            return [(train(x, y), schedule.step())[0] for x, y in batches([8] * 12)]
+
+        self.addCleanup(torch.compiler.reset)
+        self.assert_equals_eager(loop, replays=4)
+        self.assertNotIn("Dynamo does not know how to trace", self.printed.getvalue())
+
     def test_a_compiled_model(self):
         def loop(wrap):
             # The default back end's kernels bypass the dispatcher, where the stand-in listens.

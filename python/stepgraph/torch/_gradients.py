@@ -19,6 +19,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from .._core import Error
+from ._hooks import untraced
 from ._memory import LARGE_TENSOR
 
 _BOXES = WeakTensorKeyDictionary()
@@ -89,9 +90,11 @@ def gathered_early(
     moved: dict[int, bool] = {}
     is_new: dict[int, bool] = {}  # The gradient is autograd's own, and no tensor of the step's.
 
+    @untraced
     def before(parameter: Tensor, gradient: Tensor) -> None:
         is_new[id(parameter)] = parameter.grad is None
 
+    @untraced
     def after(parameter: Tensor) -> None:
         gradient = parameter.grad
         plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse

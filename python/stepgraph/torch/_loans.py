@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ._gradients import Box, buffer_of, is_unseen, refill
+from ._hooks import untraced
 from ._memory import LARGE_TENSOR
 
 
@@ -53,10 +54,12 @@ class EagerLoan:
         """Empty each buffer when its gradient is dropped, as PyTorch would free it."""
         at_backward: list[tuple[int, int]] = []  # The bytes that were lent, and all in use.
 
+        @untraced
         def on_drop(box: Box, aliases: int) -> None:
             if no_graphs():  # The step may call another graphed function, which may capture.
                 _empty_if_unseen(box, aliases)
 
+        @untraced
         def on_gradient(gradient: Tensor) -> None:
             if not at_backward:
                 buffers = (buffer_of(p)[0] for p in self._parameters)

@@ -13,6 +13,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ._hooks import untraced
 from ._live import LiveScalars
 from ._scaling import can_fuse, skipped_on_overflow, state_tensors
 from ._settings import Group, Live, Settings
@@ -76,6 +77,7 @@ class Adapter:
         # A subclass's `step` may call its parent's, and the hooks then run twice.
         updates: list[tuple[Optimizer, contextlib.ExitStack]] = []
 
+        @untraced
         def before(optimizer: Optimizer, *_: object) -> None:
             if threading.get_ident() != thread:
                 return
@@ -89,6 +91,7 @@ class Adapter:
             elif not nested:
                 updates[-1][1].enter_context(self._updating(self._optimizers.index(optimizer)))
 
+        @untraced
         def after(*_: object) -> None:
             if threading.get_ident() == thread:
                 updates.pop()[1].close()

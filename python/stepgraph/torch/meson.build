@@ -10,6 +10,7 @@ sources = files(
   '_graphed.py',
   '_harness.py',
   '_hazards.py',
+  '_hooks.py',
   '_leaves.py',
   '_live.py',
   '_loans.py',
