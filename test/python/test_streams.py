@@ -2,7 +2,10 @@
 
 import contextlib
 import ctypes
+import functools
+import sys
 import threading
+import types
 import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +17,12 @@ from stepgraph.torch import check, graphed
 from support import DEVICE, OnGpu, batches, marked_line, mlp, on_cuda, totals, training_step
 from torch.nn.utils import prune
 
+RUNTIME = ctypes.CDLL(None)
+
 
 def extension_zeroes(address, stream):
     """As a kernel of the user's own would, past PyTorch."""
-    ctypes.CDLL(None).cudaMemsetAsync(*map(ctypes.c_void_p, (address, 0, 4, stream)))
+    RUNTIME.cudaMemsetAsync(*map(ctypes.c_void_p, (address, 0, 4, stream)))
 
 
 @contextlib.contextmanager
@@ -42,9 +47,26 @@ class OtherStreams(OnGpu):
     def test_even_if_the_step_never_shows_the_address(self):
         kept = torch.ones(1, device=DEVICE)
         address = kept.data_ptr()
-        self.stack.enter_context(mock.patch.object(threading, "active_count", lambda: 1))
-        with self.assertRaisesRegex(stepgraph.Error, "current_stream"):
+        with another_thread(), self.assertRaisesRegex(stepgraph.Error, "current_stream"):
             self.run_often(graphed(lambda x: (x + 1, extension_zeroes(address, 0))))
+
+    def test_or_launches_where_no_hook_sees_it(self):
+        kept = torch.ones(1, device=DEVICE)
+        address = kept.data_ptr()
+        unseen = functools.partial(ctypes._CFuncPtr.__call__, RUNTIME.cudaMemsetAsync)
+
+        def step(x):
+            return x + 1, unseen(*map(ctypes.c_void_p, (address, 0, 4, 0)))
+
+        alone = mock.patch.object(threading, "active_count", lambda: 1)
+        with_cupy = mock.patch.dict(sys.modules, cupy=types.ModuleType("cupy"))
+        for circumstance in (alone, with_cupy):
+            with (
+                another_thread(),
+                circumstance,
+                self.assertRaisesRegex(stepgraph.Error, "current_stream"),
+            ):
+                self.run_often(graphed(step))
 
     def test_a_kernel_on_the_current_stream_is_captured(self):
         def step(x):

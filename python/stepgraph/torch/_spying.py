@@ -1,6 +1,7 @@
 """Sees what a step does past PyTorch's dispatcher: waits, streams, seeds and native code."""
 
 import contextlib
+import ctypes
 import gc
 import sys
 import threading
@@ -19,6 +20,8 @@ _PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
 # The packages whose native functions launch no kernel of their own. One that pybind11 or Cython
 # made has the name of its extension.
 _FAMILIAR = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
+# These launch kernels through operators and compiled methods, which no hook can see.
+_UNSEEN_LAUNCHERS = {"cupy", "numba.cuda", "pycuda", "cuda.core"}
 
 
 @contextlib.contextmanager
@@ -59,9 +62,9 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
 @contextlib.contextmanager
 def extension_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
-    """Call `report` if this thread calls a native function of some other package's."""
+    """Call `report` if this thread may have called a native function of some other package's."""
     # On a CPU it does not matter, and if a profiler has the hook there is no telling.
-    if device.type != "cuda" or sys.getprofile() is not None:
+    if device.type != "cuda" or sys.getprofile() or _UNSEEN_LAUNCHERS & sys.modules.keys():
         report()
         yield
         return
@@ -71,11 +74,22 @@ def extension_calls_reported(device: torch.device, report: Callable[[], None]) -
         if module and module.partition(".")[0] not in _FAMILIAR:
             report()
 
-    sys.setprofile(notice)
-    try:
+    def call_through_ctypes(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() == thread:
+            report()
+        return foreign_function.__call__(function, *args, **kwargs)
+
+    thread = threading.get_ident()
+    foreign_function: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+    with contextlib.ExitStack() as stack:
+        # The profiler is not told of these calls. Each library has a subclass of its own.
+        for kind in foreign_function.__subclasses__():
+            if "__call__" not in vars(kind):
+                kind.__call__ = call_through_ctypes
+                stack.callback(delattr, kind, "__call__")
+        stack.callback(sys.setprofile, None)
+        sys.setprofile(notice)
         yield
-    finally:
-        sys.setprofile(None)
 
 
 def stream_switches_reported(report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
