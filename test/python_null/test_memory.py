@@ -194,6 +194,19 @@ class Memory(Quiet):
         else:
             self.fail("the capture did not fail")
 
+    def test_so_does_one_that_fails_in_the_backward_pass(self):
+        def wait_in_a_capture(gradient):
+            if torch.cuda.graphs.is_current_stream_capturing():
+                gradient.sum().item()
+
+        model = deep_model()
+        model[-1].bias.register_hook(wait_in_a_capture)
+        step, _ = trainer(model=model)
+        with self.assertRaisesRegex(stepgraph.Error, "the capture failed"):
+            for _ in range(5):
+                step(*batch(0.1))
+        self.assert_all_is_given_back()
+
     def test_falling_back_needs_no_more_than_the_eager_loop(self):
         step = fails_only_in_a_capture(deep_model(), fall_back=True)
         for _ in range(8):

@@ -98,9 +98,16 @@ def capture(
             return _record(gpu, pool.handle, checked_body, audit.generators)
         except BaseException:
             _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.
+            _discard_unfinished_backward()
             for scaler in audit.scalers:
                 scaler._per_optimizer_states.clear()  # Its notes of an update that never ran.
             raise
+
+
+def _discard_unfinished_backward() -> None:
+    """A backward pass that raised leaves its tasks queued, with their tensors, until the next."""
+    with torch.inference_mode(False):
+        torch.zeros((), device="cpu", requires_grad=True).backward()
 
 
 def explain(error: RuntimeError, audit: Audit) -> str:
