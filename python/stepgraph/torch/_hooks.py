@@ -1,6 +1,8 @@
 """For functions of ours that PyTorch calls in the middle of a user's step."""
 
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import torch
@@ -11,3 +13,18 @@ F = TypeVar("F", bound=Callable[..., Any])
 def untraced(hook: F) -> F:
     """In a step that is compiled whole, Dynamo would compile the hook too, and warn of it."""
     return cast(F, torch.compiler.disable(hook))
+
+
+@contextlib.contextmanager
+def collector_watched() -> Iterator[Callable[[], bool]]:
+    """Gives a function that tells whether it is the garbage collector that has called a hook."""
+    phases = ["stop"]
+
+    def note(phase: str, details: object) -> None:
+        phases[0] = phase
+
+    gc.callbacks.append(note)
+    try:
+        yield lambda: phases[0] == "start"
+    finally:
+        gc.callbacks.remove(note)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import sys
 import threading
 import warnings
@@ -13,6 +12,7 @@ from typing import Any
 import torch
 
 from . import _blame
+from ._hooks import collector_watched
 from ._undo import replaced
 
 _WAIT_WARNING = "called a synchronizing CUDA operation"
@@ -31,15 +31,10 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
         yield
         return
     thread, show = threading.get_ident(), warnings.showwarning
-    collecting = False
-
-    def note_collector(phase: str, details: object) -> None:
-        nonlocal collecting
-        collecting = phase == "start"
 
     def report_if_ours() -> None:
         # Destroying some old graph may wait too, but a capture never collects one.
-        if threading.get_ident() == thread and not collecting:
+        if threading.get_ident() == thread and not collecting():
             report()
 
     def sort(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -50,14 +45,16 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
     # The filter stays: catch_warnings would also take back those that the step's imports add.
     warnings.filterwarnings("always", f"{_WAIT_WARNING}|{_PROTOTYPE_WARNING}")
-    with replaced(warnings, showwarning=sort), _reported("synchronize", report=report_if_ours):
-        gc.callbacks.append(note_collector)
+    with (
+        collector_watched() as collecting,
+        replaced(warnings, showwarning=sort),
+        _reported("synchronize", report=report_if_ours),
+    ):
         torch.cuda.set_sync_debug_mode("warn")
         try:
             yield
         finally:
             torch.cuda.set_sync_debug_mode("default")
-            gc.callbacks.remove(note_collector)
 
 
 @contextlib.contextmanager
