@@ -1,5 +1,9 @@
 """Large gradients lend their memory to a step, which must not change what it computes."""
 
+import functools
+import gc
+from unittest import mock
+
 import torch
 from stepgraph.torch import graphed
 from stepgraph.torch._gradients import buffer_of
@@ -109,9 +113,77 @@ class Loans(OnGpu):
 
         self.assertEqual(self.loans(read_first)[-1], False)
 
+    def test_the_collector_is_not_taken_for_the_step_dropping_a_gradient(self):
+        def leave_in_a_cycle(model, total):
+            cycle = [model.gates[0].grad]
+            cycle.append(cycle)
+            del cycle
+            gc.collect()
+
+        self.assertNotIn(True, self.loans(leave_in_a_cycle, errors=[torch.OutOfMemoryError()]))
+
+    def test_a_step_may_assign_to_a_gradients_data(self):
+        def loop(clears, wrap):
+            model, gradients = Gates(), []
+
+            def backward(x):
+                if clears:
+                    model.zero_grad()
+                model(x).backward()
+                model.gates[0].grad.data = model.gates[0].grad.data * 0.5
+
+            step = wrap(backward, model=model)
+            for x in inputs(8):
+                step(x)
+                gradients.append(model.gates[0].grad.clone())
+            return gradients
+
+        for clears in (False, True):
+            self.assert_equals_eager(functools.partial(loop, clears), replays=3)
+
+    def test_a_buffer_that_went_to_the_cpu_with_its_model_is_left_alone(self):
+        def loop(wrap):
+            model = Gates()
+            step = wrap(lambda x: model(x).backward(), model=model)
+            for _ in range(2):
+                model.zero_grad()
+                model.cuda()
+                for x in inputs(2):
+                    step(x)
+                gradient = model.cpu().gates[0].grad.numpy()
+            return gradient
+
+        self.assert_equals_eager(loop, replays=0)
+
+    def test_an_interrupt_leaves_no_gradient_without_memory(self):
+        model, fail = Gates(), fail_captures(torch.OutOfMemoryError())
+
+        def backward(x):
+            model.zero_grad()
+            model(x).backward()
+            fail()
+
+        def interrupt_the_loan():
+            if has_lent(model) and model.gates[0].grad is not None and not interrupted:
+                interrupted.append(True)
+                raise KeyboardInterrupt
+
+        step, interrupted = graphed(backward, model=model), []
+        with (
+            mock.patch.object(torch.cuda, "empty_cache", interrupt_the_loan),
+            self.assertRaises(KeyboardInterrupt),
+        ):
+            for x in inputs(8):
+                step(x)
+        self.assertEqual([gate.grad.abs().sum().item() for gate in model.gates], [0, 0, 0])
+
     def test_the_step_goes_on_eagerly_if_the_capture_with_a_loan_fails_too(self):
+        def clear_if_any(model, total):
+            total.add_(model.gates[0].grad is not None)
+            model.zero_grad()
+
         for error in (torch.OutOfMemoryError(), RuntimeError("refused")):
-            lent = self.loans(lambda m, total: m.zero_grad(), errors=[error], fall_back=True)
+            lent = self.loans(clear_if_any, errors=[error], fall_back=True)
             self.assertEqual(lent[-6:], [True] * 6)
 
     def test_nothing_is_lent_while_any_graph_may_point_to_it(self):

@@ -30,6 +30,12 @@ def deep_model():
     return nn.Sequential(*layers, nn.Linear(256, 4)).cuda()
 
 
+def wide_model():
+    """Its weights, its gradients and its activations for 8,192 rows take 24 GB each."""
+    with torch.device("cuda"):
+        return nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(96)))
+
+
 def trainer(wrap=graphed, model=None, **options):
     model = model or deep_model()
     optimizer = torch.optim.AdamW(model.parameters())
@@ -239,9 +245,7 @@ class Memory(Quiet):
         self.assert_peaks_like_eager(loop, [4])
 
     def wide_trainer(self, clear):
-        """Its weights, its gradients and its activations take 24 GB each."""
-        with torch.device("cuda"):
-            model = nn.Sequential(*(nn.Linear(8192, 8192) for _ in range(96)))
+        model = wide_model()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
         def train(x):
@@ -279,6 +283,77 @@ class Memory(Quiet):
         self.assertGreater(totals(train)["replays"], 100)
         self.assertGreater(totals(evaluate)["replays"], 10)
         self.assertEqual(self.printed.getvalue(), "")
+
+    def test_so_they_do_beside_a_graphed_update_which_has_no_temporaries(self):
+        model = wide_model()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        update = graphed(optimizer.step, model=model, optimizer=optimizer)
+
+        @graphed(model=model)
+        def backward(x):
+            model.zero_grad()
+            model(x).sum().backward()
+
+        for rows in [8192] * 10 + [8000] * 4:
+            backward(torch.empty(rows, 8192, device="cuda"))
+            update()
+        self.assertGreater(totals(backward)["replays"], 2)
+
+    def test_gradients_that_the_step_assigns_itself_are_never_held_twice(self):
+        model = wide_model()
+
+        @graphed(model=model)
+        def backward(x):
+            model.zero_grad()
+            gradients = torch.autograd.grad(model(x).sum(), list(model.parameters()))
+            for parameter, gradient in zip(model.parameters(), gradients, strict=True):
+                parameter.grad = gradient
+
+        for _ in range(8):
+            backward(torch.empty(8, 8192, device="cuda"))
+        self.assertEqual(totals(backward)["steps"], 8)
+
+    def test_buffers_that_hold_no_gradient_make_way_for_other_work(self):
+        def evaluate_graphed(step, model):
+            graphed(torch.no_grad()(lambda x: model(x).sum()), model=model)(large())
+
+        def evaluate_plainly(step, model):
+            step.invalidate()
+            torch.no_grad()(model)(large())
+
+        def train_one_layer(step, model):
+            model[:-1].requires_grad_(False)
+            step(large())
+
+        def large():
+            return torch.empty(200_000, 8192, device="cuda")  # 6 GB, and as much for each layer.
+
+        for work in (evaluate_graphed, evaluate_plainly, train_one_layer):
+            step, model = self.wide_trainer(None)
+            for _ in range(8):
+                step(torch.empty(8192, 8192, device="cuda"))
+                model.zero_grad()
+            work(step, model)
+            self.assertLess(torch.cuda.memory_allocated() >> 20, 25_000)  # Weights take 24,580.
+            del step, model
+
+    def test_a_step_whose_capture_cannot_fit_trains_eagerly_and_says_so(self):
+        step, _ = self.wide_trainer(lambda model, optimizer: optimizer.zero_grad())
+        for _ in range(8):
+            step(torch.empty(7000, 8192, device="cuda"))  # No gradient fits an activation's block.
+        self.assertEqual((totals(step)["steps"], totals(step)["captures"]), (8, 0))
+        self.assertIn("will run eagerly: its capture ran out of memory", self.printed.getvalue())
+
+    def test_gradients_do_not_keep_a_pool_that_has_no_graph(self):
+        step, _ = self.wide_trainer(lambda model, optimizer: optimizer.zero_grad())
+        for _ in range(8):
+            step(torch.empty(9000, 8192, device="cuda"))
+        step.invalidate()
+        reserved_mb()
+        pooled = [
+            s["total_size"] for s in torch.cuda.memory_snapshot() if any(s["segment_pool_id"])
+        ]
+        self.assertEqual((totals(step)["captures"], sum(pooled) >> 28), (1, 0))
 
     def test_the_inputs_and_results_of_many_shapes_do_not_add_up(self):
         step = graphed(lambda x: x * 2)

@@ -38,7 +38,8 @@ class Box(list[Any]):
         super().__init__([None])
         self.watchers: weakref.WeakSet[Moves] = weakref.WeakSet()
         self.is_users = False
-        self.was_aliased = False  # By a loan.
+        self.was_hidden = False
+        self.is_in_pool = False  # As a loan to a capture leaves it.
         self.step_may_place = True  # Until a step puts the gradient somewhere new each time.
 
     def put(self, buffer: Tensor, *, is_users: bool) -> None:
@@ -55,14 +56,27 @@ def buffer_of(parameter: Tensor) -> Box:
     return cast(Box, box)
 
 
+def hide_buffer(parameter: Tensor) -> bool:
+    """If its gradient is the buffer, put an alias in its place until the next `gather`.
+
+    A step may then drop that, or assign to its `.data`, and the buffer stays where it is.
+    """
+    box, gradient = buffer_of(parameter), parameter.grad
+    if gradient is None or gradient is not box[0]:
+        return False
+    with torch.inference_mode(False):
+        parameter.grad, box.was_hidden = gradient.detach(), True
+    return True
+
+
 def refill(box: Box) -> None:
     """Give a buffer memory again, if a loan has taken that."""
     if box[0] is not None and not box[0].untyped_storage().nbytes():
         box[0].untyped_storage().resize_(box[0].nbytes)
 
 
-def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> bool:
-    """Move each gradient into its buffer, and say whether any was not there yet.
+def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
+    """Move each gradient into its buffer, unless it is there.
 
     A backward pass may return views of a larger tensor too, as cuDNN's RNNs and torch.cat do. The
     user's flat buffer differs in that it outlives the gradients.
@@ -76,7 +90,6 @@ def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> bool:
             with torch.inference_mode(False):
                 box.put(box[0].new_empty(0).set_(storage, *layout), is_users=True)
             parameter.grad = box[0]
-    return bool(strays)
 
 
 @contextlib.contextmanager
@@ -101,10 +114,12 @@ def gathered_early(
         if plain and is_new.get(id(parameter)) and is_unseen(box := buffer_of(parameter)):
             moved.setdefault(id(parameter), was_used(box[0]))
             _copy_to_buffers([parameter])
+            hide_buffer(parameter)
 
     with contextlib.ExitStack() as hooks:
         for p in parameters:
             if p.requires_grad and buffer_of(p)[0] is not None and p.nbytes >= LARGE_TENSOR:
+                hide_buffer(p)
                 hooks.enter_context(p.register_hook(functools.partial(before, p)))
                 hooks.enter_context(p.register_post_accumulate_grad_hook(after))
         yield moved
@@ -120,7 +135,7 @@ def _is_in_place(parameter: Any) -> bool:
     box = buffer_of(parameter)
     if parameter.grad.layout is not torch.strided:
         raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
-    if (box.is_users or box.was_aliased) and _place_of(parameter.grad) == _place_of(box[0]):
+    if (box.is_users or box.was_hidden) and _place_of(parameter.grad) == _place_of(box[0]):
         parameter.grad = box[0]
     return parameter.grad is box[0]
 
@@ -135,21 +150,30 @@ def _may_be_users(parameter: Any, from_outside: bool) -> bool:
 
 
 def _copy_to_buffers(parameters: Sequence[Any]) -> None:
-    buffers, gradients = [], []
+    """Those that may need memory go one by one, so that each is freed before the next."""
+    small = []
     for parameter in parameters:
-        box, gradient = buffer_of(parameter), parameter.grad.detach()
-        if box[0] is None or box.is_users or _kind(box[0]) != _kind(gradient):
+        box = buffer_of(parameter)
+        if box[0] is None or box.is_users or _kind(box[0]) != _kind(parameter.grad):
             with torch.inference_mode(False):
-                new = torch.empty_like(parameter, dtype=gradient.dtype, requires_grad=False)
-            box.put(new.copy_(gradient), is_users=False)  # Now, to free it before the next.
-        else:
+                new = torch.empty_like(parameter, dtype=parameter.grad.dtype, requires_grad=False)
+            box.put(new.copy_(parameter.grad.detach()), is_users=False)
+            parameter.grad = new
+        elif parameter.nbytes >= LARGE_TENSOR:
             refill(box)
-            buffers.append(box[0])
-            gradients.append(gradient)
-        parameter.grad = box[0]
-    if buffers:
-        with torch.no_grad():
-            torch._foreach_copy_(buffers, gradients)
+            _copy_together([parameter])
+        else:
+            small.append(parameter)
+    if small:
+        _copy_together(small)
+
+
+def _copy_together(parameters: Sequence[Any]) -> None:
+    buffers = [buffer_of(parameter)[0] for parameter in parameters]
+    with torch.no_grad():
+        torch._foreach_copy_(buffers, [parameter.grad for parameter in parameters])
+    for parameter, buffer in zip(parameters, buffers, strict=True):
+        parameter.grad = buffer
 
 
 def _kind(tensor: Tensor) -> tuple[object, ...]:

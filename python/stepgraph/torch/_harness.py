@@ -85,7 +85,7 @@ def run(
             adapted if adapt else without_waits(scope.optimizers),
         ):
             node = _tree.flatten(scope.function(*args, **kwargs), leaves)
-        scope.makes_gradients |= _gradients.gather(scope.parameters) or bool(gathered)
+        _gradients.gather(scope.parameters)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
         if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
             hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""

@@ -16,84 +16,121 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ._gradients import Box, buffer_of, is_unseen, refill
-from ._hooks import untraced
+from ._audit import Audit
+from ._gradients import Box, buffer_of, hide_buffer, is_unseen, refill
+from ._hooks import collector_watched, untraced
 from ._memory import LARGE_TENSOR
 
 
-def lendable(parameters: Sequence[Tensor]) -> list[Tensor]:
-    """Those that have a large buffer of ours."""
-    boxes = ((p, buffer_of(p)) for p in parameters if p.requires_grad and p.nbytes >= LARGE_TENSOR)
-    return [p for p, box in boxes if box[0] is not None and not box.is_users]
+def _lendable(parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Those that have a large buffer of ours, which `model.cpu()` has not taken along."""
+    boxes = ((p, buffer_of(p)) for p in parameters if p.nbytes >= LARGE_TENSOR)
+    ours = ((p, box[0]) for p, box in boxes if box[0] is not None and not box.is_users)
+    return [p for p, x in ours if x.device == p.device and x.untyped_storage().resizable()]
 
 
-def _alias_gradient(parameter: Tensor) -> bool:
-    """If its gradient is the buffer, put an alias in its place, which only the parameter holds."""
-    box = buffer_of(parameter)
-    if parameter.grad is not box[0]:
-        return False
-    with torch.inference_mode(False):
-        parameter.grad, box.was_aliased = box[0].detach(), True
-    return True
+def _absent_bytes(parameters: Sequence[Tensor]) -> int:
+    buffers = (buffer_of(parameter)[0] for parameter in parameters)
+    return sum(x.nbytes for x in buffers if not x.untyped_storage().nbytes())
 
 
 def _empty_if_unseen(box: Box, aliases: int = 0) -> None:
     if is_unseen(box, aliases):
         box[0].untyped_storage().resize_(0)
+        box.is_in_pool = False
+
+
+def give_up_spare_memory(parameters: Sequence[Tensor]) -> None:
+    """With no graph left: empty the buffers that hold no gradient, and take the rest out of pools.
+
+    PyTorch can neither use nor free the rest of a pool's segment while one buffer lies in it.
+    """
+    boxes = [buffer_of(parameter) for parameter in _lendable(parameters)]
+    for box in boxes:
+        _empty_if_unseen(box)
+    with contextlib.suppress(torch.OutOfMemoryError):  # Then they stay where they are.
+        for box in boxes:
+            if box.is_in_pool:
+                box[0].untyped_storage().resize_(box[0].nbytes)  # It always makes a copy.
+                box.is_in_pool = False
 
 
 class EagerLoan:
     def __init__(self, parameters: Sequence[Tensor], device: torch.device) -> None:
-        self._parameters = lendable(parameters)
+        self._parameters = _lendable(parameters)
+        self._trained = [p for p in self._parameters if p.requires_grad]
         self._device = device
-        self.bytes = sum(p.nbytes for p in self._parameters)
-        self.used = 0  # The bytes that the forward pass took, once the step is over.
+        # In bytes: what the buffers could lend, and what the step may have to give them back.
+        self.available = sum(p.nbytes for p in self._parameters) - _absent_bytes(self._parameters)
+        self.owed = _absent_bytes(self._trained)
+        self.used = 0  # What the forward pass took of it, once the step is over.
 
     @contextlib.contextmanager
     def open(self, no_graphs: Callable[[], bool]) -> Iterator[None]:
         """Empty each buffer when its gradient is dropped, as PyTorch would free it."""
+        if not self._parameters or not no_graphs():
+            yield
+            return
         at_backward: list[tuple[int, int]] = []  # The bytes that were lent, and all in use.
 
         @untraced
-        def on_drop(box: Box, aliases: int) -> None:
-            if no_graphs():  # The step may call another graphed function, which may capture.
-                _empty_if_unseen(box, aliases)
+        def on_drop(box: Box) -> None:
+            # The step may call another graphed function, which may capture. And in PyTorch 2.6,
+            # the collector may end a tensor's weak references while a parameter holds it.
+            if no_graphs() and not collecting():
+                _empty_if_unseen(box, aliases=1)  # The one that is ending.
 
         @untraced
         def on_gradient(gradient: Tensor) -> None:
             if not at_backward:
-                buffers = (buffer_of(p)[0] for p in self._parameters)
-                lent = sum(x.nbytes for x in buffers if not x.untyped_storage().nbytes())
-                at_backward.append((lent, torch.cuda.memory_allocated(self._device)))
+                in_use = torch.cuda.memory_allocated(self._device)
+                at_backward.append((_absent_bytes(self._trained), in_use))
 
-        with contextlib.ExitStack() as stack:
-            for parameter in self._parameters if no_graphs() else ():
-                box = buffer_of(parameter)
+        give_up_spare_memory(self._parameters)
+        with collector_watched() as collecting, contextlib.ExitStack() as stack:
+            for parameter in self._trained:
                 stack.enter_context(parameter.register_hook(on_gradient))
-                if _alias_gradient(parameter):
-                    dropped = weakref.finalize(parameter.grad, on_drop, box, aliases=1)
+                if hide_buffer(parameter):
+                    dropped = weakref.finalize(parameter.grad, on_drop, buffer_of(parameter))
                     stack.callback(dropped.detach)
-                else:
-                    on_drop(box, aliases=0)
             yield
         for lent, in_use in at_backward:
             unused = torch.cuda.memory_allocated(self._device) - in_use
             self.used = min(lent, max(0, lent - unused))
 
 
-@contextlib.contextmanager
-def lent_to_capture(parameters: Sequence[Tensor], lent: Sequence[Tensor]) -> Iterator[None]:
-    """The step must make the gradients of `lent` anew, without reading the old ones."""
-    for parameter in set(parameters) - set(lent):
-        refill(buffer_of(parameter))
-    for parameter in lent:
-        _empty_if_unseen(buffer_of(parameter), aliases=_alias_gradient(parameter))
-    if lent:
-        torch.cuda.empty_cache()  # A capture can take only what the device has free.
-    try:
-        yield
-    except BaseException:
-        for parameter in lent:
-            parameter.grad = None
-            _empty_if_unseen(buffer_of(parameter))
-        raise
+def remade(parameters: Sequence[Tensor], audit: Audit) -> list[Tensor]:
+    """Those whose buffers a capture of the audited step could borrow."""
+    return list(filter(audit.remakes_gradient, _lendable(parameters)))
+
+
+class CaptureLoan:
+    def __init__(self, parameters: Sequence[Tensor], audit: Audit, *, wanted: bool) -> None:
+        self._wanted = remade(parameters, audit) if wanted else []
+        self._taken: list[Tensor] = []
+        used = {id(ref()) for ref in audit.outside}
+        others = set(_lendable(parameters)) - set(self._wanted)
+        self._needed = [b for b in map(buffer_of, others) if id(b[0].untyped_storage()) in used]
+
+    def open(self) -> None:
+        """Empty the buffers that are wanted. The others that the step uses get memory now."""
+        for box in self._needed:
+            refill(box)
+        for parameter in self._wanted:
+            box = buffer_of(parameter)
+            if is_unseen(box, aliases=hide_buffer(parameter)):
+                self._taken.append(parameter)
+                box.is_in_pool = True
+                box[0].untyped_storage().resize_(0)
+        if self._taken:
+            torch.cuda.empty_cache()  # A capture can take only what the device has free.
+
+    def cancel(self) -> None:
+        """After a failed capture. The gradients that the step was about to drop are now zero."""
+        for box in map(buffer_of, self._taken):
+            box[0].untyped_storage().resize_(0)
+            box.is_in_pool = False
+        for parameter in self._taken:
+            if parameter.grad is not None:
+                refill(buffer_of(parameter))
+                parameter.grad.zero_()

@@ -161,21 +161,22 @@ class Memory:
         return not any(pool.demands for pool in self._pools.values())
 
     def before_eager_step(
-        self, tenant: Tenant, need: float, *, lendable: int, warmup: bool, tidy: bool
+        self, tenant: Tenant, need: float, *, lendable: int, warmup: bool
     ) -> None:
-        """With `tidy`, it also empties PyTorch's cache, so that `cached` can measure the step.
-
-        `lendable` is the bytes of gradients that the step could use too, if there were no graphs.
-        """
+        """`lendable` is the bytes of gradients that it could use too, if there were no graphs."""
         reason = "an eager step needs its memory"
-        if pooled := self._pooled():
+        if not self.has_no_graphs():
+            pooled = self._pooled()
             free, held = self._free() + self.cached(), pooled + lendable
             if need * _SLACK > free and (need < math.inf or held > _SMALL_SHARE * (free + held)):
                 self.make_room(reason)
             elif warmup and tenant.favours_left and min(need, pooled) > _LARGE:
                 tenant.favours_left -= 1
                 self._drop(list(self._pools), reason)
-        if tidy and self.cached() > _TRIFLE:
+
+    def tidy(self) -> None:
+        """Empty PyTorch's cache, so that `cached` can measure the next step."""
+        if self.cached() > _TRIFLE:
             torch.cuda.empty_cache()
 
     def cached(self) -> int:

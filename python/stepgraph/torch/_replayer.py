@@ -145,6 +145,8 @@ class Replayer:
             self._tenant.forget_needs()
             self.cache.clear(reason)
             self._gpu.memory.shrink(leaving=self._tenant)
+            if self._gpu.memory.has_no_graphs():
+                _loans.give_up_spare_memory(self._scope.parameters)
         self._freed.clear()
         self._scope.settings.review(self.device)
         self._scope.refresh()
@@ -298,16 +300,17 @@ class Replayer:
     @contextlib.contextmanager
     def _room_for(self, call: Call, known: _Known, mode: int) -> Iterator[None]:
         """Make room for an eager step, and learn from a warm-up how much the next will take."""
-        scope, memory = self._scope, self._gpu.memory
-        shapes = [tuple(x.shape) for x in call.tensors]
+        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.tensors]
         measured = mode == AS_WARMUP and not self.cache.graphs_off
         need = known.need if known.need < math.inf else self._tenant.estimate(known.kind, shapes)
         is_larger = measured and not self._tenant.has_seen_larger(known.kind, shapes)
-        loan = _loans.EagerLoan(scope.parameters if scope.makes_gradients else (), self.device)
+        loan = _loans.EagerLoan(self._scope.parameters, self.device)
         memory.before_eager_step(
-            self._tenant, need, lendable=loan.bytes, warmup=measured, tidy=is_larger
+            self._tenant, max(need, loan.owed), lendable=loan.available, warmup=measured
         )
         with loan.open(memory.has_no_graphs):
+            if is_larger:
+                memory.tidy()
             yield
         if measured:
             # The cache holds what this step took, and perhaps what a larger one did.
@@ -338,7 +341,7 @@ class Replayer:
         demand = Demand(known.need, sum(x.nbytes for x in call.tensors))
         if known.needs_loan:
             memory.make_room("a capture needs the memory of the gradients")
-        lent = self._lendable_to(audit) if known.needs_loan else []
+        loan = _loans.CaptureLoan(scope.parameters, audit, wanted=known.needs_loan)
         pool = memory.pool_for(self._owner, self._tenant, demand)
         inputs: list[Tensor] = []
 
@@ -353,13 +356,17 @@ class Replayer:
         try:
             inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
             self._feed(inputs, call, stream)
-            with _loans.lent_to_capture(scope.parameters, lent), scope.restored_on_error(flags):
-                cuda_graph, outcome = _capture.capture(
-                    self._gpu, pool, body, audit, scope.parameters, unguarded
-                )
+            loan.open()
+            cuda_graph, outcome = _capture.capture(
+                self._gpu, pool, body, audit, scope.parameters, unguarded
+            )
         except BaseException as error:
+            scope.apply([(index, new, old) for index, old, new in scope.effects(flags)])
             inputs.clear()
-            self._recover(error, known, pool)
+            try:
+                self._recover(error, known, pool)
+            finally:
+                loan.cancel()
             return None
         cache.mark(_core.INSTANTIATE)
         pool.note_capture(self._tenant, demand)
@@ -368,9 +375,6 @@ class Replayer:
         cache.admit(graph)
         return graph
 
-    def _lendable_to(self, audit: _audit.Audit) -> list[Tensor]:
-        return list(filter(audit.remakes_gradient, _loans.lendable(self._scope.parameters)))
-
     def _recover(self, error: BaseException, known: _Known, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
         memory = self._gpu.memory
@@ -378,7 +382,8 @@ class Replayer:
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
             if not memory.make_room("a capture needs its memory"):
-                known.too_large = known.needs_loan or not self._lendable_to(known.audit)
+                could_borrow = _loans.remade(self._scope.parameters, known.audit)
+                known.too_large = known.needs_loan or not could_borrow
                 known.needs_loan = True
             if known.too_large:
                 self._warn(f"this key will run eagerly: {_NO_ROOM}")

@@ -1,7 +1,6 @@
 """All that a step uses besides its arguments, and the flags of it that go into the key."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -57,7 +56,6 @@ class Scope:
         self.settings = Settings(self.optimizers)
         self.ignored: set[str] = set()  # What the step changes itself.
         self.gradient_moves = _gradients.Moves()
-        self.makes_gradients = False  # Some call of the step has.
         self.refresh()
 
     def refresh(self) -> None:
@@ -104,14 +102,6 @@ class Scope:
             if (old ^ new) & REQUIRES_GRAD:
                 parameters[index].requires_grad_(bool(new & REQUIRES_GRAD))
             parameters[index].grad = self._buffers[index][0] if new & HAS_GRADIENT else None
-
-    @contextlib.contextmanager
-    def restored_on_error(self, flags: bytes) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.apply([(index, new, old) for index, old, new in self.effects(flags)])
-            raise
 
     def fields(self, flags: bytes) -> list[_keys.Field]:
         parameters, modules = flags[: len(self.parameters)], flags[len(self.parameters) :]
