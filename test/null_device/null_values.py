@@ -21,7 +21,7 @@ aten = torch.ops.aten
 CPU = torch.device("cpu")
 # These write no values, or only move them to the host, which the device does itself.
 NOTHING_TO_COMPUTE = (
-    *("empty", "new_empty", "_local_scalar_dense", "record_stream", "set_", "resize_"),
+    *("empty", "new_empty", "_local_scalar_dense", "record_stream", "set_"),
     *("is_pinned", "_pin_memory", "_unsafe_view", "is_same_size", "_has_compatible_shallow"),
 )
 _recorded = []  # By a marker's number: what to do when a replay reaches it.
@@ -36,14 +36,17 @@ def on_gpu(values):
     return [x for x in tree_leaves(values) if isinstance(x, torch.Tensor) and x.is_cuda]
 
 
+def host_alias(storage):
+    return torch._C._construct_storage_from_data_pointer(storage.data_ptr(), CPU, storage.nbytes())
+
+
 def on_cpu(value):
     """A tensor becomes one of the CPU's at the same address, which keeps no memory alive."""
     if isinstance(value, torch.device):
         return CPU
     if not isinstance(value, torch.Tensor) or not value.is_cuda:
         return value
-    storage = value.untyped_storage()
-    alias = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), CPU, storage.nbytes())
+    alias = host_alias(value.untyped_storage())
     placed = (value.storage_offset(), value.shape, value.stride())
     with torch.inference_mode(False):
         return torch.empty(0, dtype=value.dtype).set_(alias, *placed)
@@ -67,6 +70,20 @@ def cpu_arguments(func, args, kwargs):
     if func.__name__.startswith("_fused_") and isinstance(kwargs.get("lr"), torch.Tensor):
         return lambda: func(*args, **kwargs | {"lr": kwargs["lr"].double()})
     return lambda: func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def contents_kept(storage):
+    """Across a resize, whose copy the device leaves out, like every copy within itself."""
+    contents = host_alias(storage).clone() if storage.is_cuda and storage.nbytes() else None
+    yield
+    if contents is not None and (kept := min(contents.nbytes(), storage.nbytes())):
+        host_alias(storage)[:kept].copy_(contents[:kept])
+
+
+def _resize_storage(storage, size):
+    with _disable_current_modes(), contents_kept(storage):
+        return torch._C.StorageBase.resize_(storage, size)
 
 
 class Computation:
@@ -112,6 +129,9 @@ class Values(TorchDispatchMode):
             with self:
                 if (results := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return results
+        if func.__name__.startswith("resize_"):
+            with contents_kept(args[0].untyped_storage()):
+                return func(*args, **kwargs)
         if only_a_view or func.namespace != "aten" or func.__name__.startswith(NOTHING_TO_COMPUTE):
             return func(*args, **kwargs)
         if self.shape_or_result_is_read(func, args):
@@ -165,6 +185,7 @@ def computed():
         torch.backends.cudnn.flags(enabled=False),
         sdpa_kernel(SDPBackend.MATH),
         mock.patch.object(torch.cuda.CUDAGraph, "replay", replay),
+        mock.patch.object(torch.UntypedStorage, "resize_", _resize_storage),
         # Printing turns all modes off, so its sums and counts are made on the CPU.
         mock.patch.object(torch._tensor_str, "_Formatter", lambda x: formatter(on_cpu(x))),
         Values(),

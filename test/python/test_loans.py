@@ -141,6 +141,26 @@ class Loans(OnGpu):
         for clears in (False, True):
             self.assert_equals_eager(functools.partial(loop, clears), replays=3)
 
+    def test_gradients_keep_their_values_when_they_leave_a_pool(self):
+        def loop(wrap):
+            model, fail = Gates(), fail_captures(torch.OutOfMemoryError())
+
+            def backward(x):
+                model.zero_grad()
+                model(x).backward()
+                fail()
+
+            step = wrap(backward, model=model)
+            for x in inputs(9):
+                step(x)
+            if hasattr(step, "invalidate"):
+                address = model.gates[0].grad.data_ptr()
+                step.invalidate()
+                self.assertNotEqual(model.gates[0].grad.data_ptr(), address)
+            return [gate.grad for gate in model.gates]
+
+        self.assert_equals_eager(loop, replays=2)
+
     def test_a_buffer_that_went_to_the_cpu_with_its_model_is_left_alone(self):
         def loop(wrap):
             model = Gates()
