@@ -67,15 +67,20 @@ dl_dep = dependency('dl')
 
 install_cpp = get_option('python') != 'only'
 
+# Each library has public headers in include/, and in internal/ those that only our own targets may
+# use. Any other header is private to its library.
+subdir('base')
 subdir('engine')
 subdir('graph_cache')
 subdir('report')
+subdir('cli/support')
 if get_option('python') != 'no'
   subdir('python')
 endif
 if not install_cpp
   subdir_done()
 endif
+subdir('api')
 subdir('ops')
 subdir('ranks')
 subdir('samples/workloads')

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "cpu/host_memory.h"
+#include "stepgraph/internal/machine.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::internal {
@@ -31,7 +31,7 @@ std::FILE* StandardStream(const struct stat& file) {
 }  // namespace
 
 std::shared_ptr<std::byte> AllocateForFile(std::uint64_t bytes, const std::string& name) {
-  const std::size_t limit = cpu::PhysicalMemoryBytes();
+  const std::size_t limit = PhysicalMemoryBytes();
   void* memory = bytes <= limit ? std::malloc(bytes > 0 ? bytes : 1) : nullptr;
   Require(memory != nullptr,
           "%s holds %.3g GB, which does not fit in this machine's %.3g GB of memory", name,

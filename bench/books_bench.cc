@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "bench.h"
-#include "bookkeeper.h"
-#include "policy.h"
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/policy.h"
 
 namespace stepgraph::bench {
 namespace {

@@ -8,10 +8,9 @@ if benchmark_dep.found()
     'ops_bench.cc',
     'workload_bench.cc',
     with_cuda ? 'raw_cuda_bench.cc' : [],
-    include_directories: ['../cli', '../graph_cache'],
     link_whole: workloads_lib,
     link_language: 'cpp',
-    dependencies: [benchmark_dep, cli_dep, internal_dep],
+    dependencies: [benchmark_dep, cli_dep, cli_internal_dep, core_internal_dep],
   )
   # Only that each runs: a test never depends on a time.
   test('benchmarks', bench_exe, args: ['--benchmark_min_time=0', '--benchmark_filter=/1(/|$)|ledger|op/adam'], suite: 'host')

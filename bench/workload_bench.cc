@@ -2,7 +2,7 @@
 // is the batch.
 
 #include "bench.h"
-#include "trainer.h"
+#include "stepgraph/internal/cli/trainer.h"
 
 namespace stepgraph::bench {
 namespace {

@@ -12,7 +12,8 @@ from typing import Any
 from unittest import mock
 
 import torch
-from stepgraph.torch import _gpu, graphed
+from stepgraph.torch import graphed
+from stepgraph.torch._runtime import shared_gpu
 
 CALLS, PAIRS = 2000, 11
 
@@ -89,7 +90,7 @@ def main() -> None:
     cuda["get_device_properties"] = lambda _: types.SimpleNamespace(name="none", major=0, minor=0)
     with (
         mock.patch.multiple(
-            _gpu,
+            shared_gpu,
             is_gpu=lambda _: True,
             is_on_host=lambda _: False,
             own_stream=Inert,

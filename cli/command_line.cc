@@ -7,10 +7,10 @@
 #include <limits>
 #include <new>
 
-#include "commands.h"
-#include "console.h"
-#include "parse.h"
-#include "registry.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/parse.h"
+#include "training/registry.h"
 
 namespace stepgraph::cli {
 namespace {

@@ -1,14 +1,23 @@
 cli_inc = include_directories('include')
 zlib_deps = [dependency('zlib', include_type: 'system'), dependency('minizip', include_type: 'system')]
-cli11_dep = dependency('CLI11', include_type: 'system')
 cli_headers_dep = declare_dependency(
   include_directories: [cli_inc, ops_inc, ranks_inc, report_inc, graph_cache_inc, engine_inc],
+  dependencies: api_dep.partial_dependency(includes: true),
 )
+cli_internal_dep = declare_dependency(include_directories: 'internal', dependencies: [cli_headers_dep, cli_support_dep])
 
-# All that reads users' files and flags.
-cli_readers = files(
-  'checkpoint.cc',
-  'console.cc',
+# Compiled once, and linked both with CUDA and with the simulator.
+cli_host = static_library(
+  'cli-host',
+  'command_line.cc',
+  'commands/check.cc',
+  'commands/doctor.cc',
+  'commands/graph.cc',
+  'commands/progress.cc',
+  'commands/run_info.cc',
+  'commands/sweep.cc',
+  'commands/sweep_point.cc',
+  'commands/train.cc',
   'data/file_provider.cc',
   'data/generating_provider.cc',
   'data/idx.cc',
@@ -18,49 +27,26 @@ cli_readers = files(
   'data/npz.cc',
   'data/source.cc',
   'data/text.cc',
-  'parse.cc',
-)
-
-# Compiled once, and linked both with CUDA and with the simulator.
-cli_host = static_library(
-  'cli-host',
-  cli_readers,
-  'check.cc',
-  'command_line.cc',
-  'destinations.cc',
-  'devices.cc',
-  'doctor.cc',
-  'graph.cc',
-  'interrupt.cc',
-  'main.cc',
-  'profile.cc',
-  'progress.cc',
-  'rank_report.cc',
-  'registry.cc',
-  'run_info.cc',
-  'saved_reports.cc',
-  'setup.cc',
-  'sweep.cc',
-  'sweep_point.cc',
-  'train.cc',
-  'trainer.cc',
+  'training/checkpoint.cc',
+  'training/devices.cc',
+  'training/rank_report.cc',
+  'training/registry.cc',
+  'training/setup.cc',
+  'training/trainer.cc',
   cpp_args: '-fopenmp-simd',
-  include_directories: report_internal_inc,
-  dependencies: [cli_headers_dep, internal_dep, cli11_dep, json_dep, zlib_deps, cuda_backend_headers_dep],
+  dependencies: [cli_internal_dep, dependency('CLI11', include_type: 'system'), json_dep, zlib_deps, cuda_backend_headers_dep],
 )
+# An object of its own, which the linker leaves out of a program that has a main.
+cli_main = static_library('cli-main', 'main.cc', dependencies: cli_headers_dep)
+cli_parts = [cli_host, cli_support_lib, cli_main]
 
 cli_lib = library(
   'stepgraph-cli',
-  objects: cli_host.extract_all_objects(recursive: false),
-  dependencies: [ops_dep, ranks_dep, report_dep, cuda_backend_dep, internal_dep, zlib_deps],
+  link_whole: cli_parts,
+  dependencies: [ops_dep, ranks_dep, stepgraph_dep, internal_dep, zlib_deps],
   install: true,
 )
-cli_dep = declare_dependency(
-  link_with: cli_lib,
-  include_directories: cli_inc,
-  dependencies: [ops_dep, ranks_dep, report_dep, cuda_backend_dep],
-)
-install_subdir('include/stepgraph', install_dir: get_option('includedir'))
+cli_dep = declare_dependency(link_with: cli_lib, include_directories: cli_inc, dependencies: [ops_dep, ranks_dep, stepgraph_dep])
 
 # Whole, as nothing but their registrations refers to them.
 workloads_lib = static_library('workloads', workload_sources, dependencies: cli_headers_dep)

@@ -1,4 +1,4 @@
-#include "signature.h"
+#include "stepgraph/internal/kernel_symbol.h"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>

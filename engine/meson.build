@@ -1,9 +1,5 @@
-engine_inc = include_directories('include')
-# Shared among our own libraries, and never installed.
-internal_dep = declare_dependency(
-  include_directories: include_directories('internal'),
-  dependencies: absl_deps,
-)
+engine_inc = [include_directories('include'), base_inc]
+internal_dep = declare_dependency(include_directories: [engine_inc, 'internal'], dependencies: base_internal_dep)
 
 engine_lib = library(
   'stepgraph-engine',
@@ -17,39 +13,24 @@ engine_lib = library(
   'cpu/queue.cc',
   'cpu/stream.cc',
   'device.cc',
-  'dtype.cc',
-  'elements.cc',
   'event.cc',
-  'files.cc',
   'graph.cc',
+  'kernel_symbol.cc',
   'memory.cc',
   'owned_memory.cc',
   'profiling.cc',
   'ranks.cc',
   'shape.cc',
   'stream.cc',
-  'text.cc',
-  include_directories: engine_inc,
+  link_whole: base_lib,
   dependencies: [internal_dep, threads_dep, dl_dep, with_cuda ? cuda_headers_dep : []],
   install: install_cpp,
 )
-engine_dep = declare_dependency(
-  link_with: engine_lib,
-  include_directories: engine_inc,
-  dependencies: threads_dep,
-)
-if install_cpp
-  install_subdir('include/stepgraph', install_dir: get_option('includedir'))
-endif
+engine_dep = declare_dependency(link_with: engine_lib, include_directories: engine_inc, dependencies: threads_dep)
 
 # Both are empty in a build without CUDA.
 cuda_backend_dep = declare_dependency()
 cuda_backend_headers_dep = declare_dependency()
 if with_cuda
   subdir('cuda')
-  cuda_backend_dep = engine_cuda_dep
-  cuda_backend_headers_dep = declare_dependency(
-    include_directories: engine_cuda_inc,
-    dependencies: cuda_headers_dep,
-  )
 endif

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "replay_check.h"
-#include "runner.h"
+#include "check/replay_check.h"
+#include "run/runner.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph {

@@ -1,36 +1,28 @@
 graph_cache_inc = include_directories('include')
+subdir('core')
 
 graph_cache_lib = library(
   'stepgraph-graph-cache',
-  'accord.cc',
-  'audit.cc',
-  'bookkeeper.cc',
-  'buffer_watch.cc',
-  'difference.cc',
-  'distribution.cc',
-  'feeder.cc',
-  'flights.cc',
+  'capture/audit.cc',
+  'capture/buffer_watch.cc',
+  'capture/capturer.cc',
+  'capture/graph_nodes.cc',
+  'capture/rank_agreement.cc',
+  'capture/recorder.cc',
+  'check/difference.cc',
+  'check/replay_check.cc',
+  'check/snapshot.cc',
   'graph_cache.cc',
-  'key.cc',
-  'ledger.cc',
-  'nodes.cc',
-  'planner.cc',
-  'policy.cc',
-  'profile_window.cc',
-  'recorder.cc',
-  'region_timer.cc',
-  'replay_check.cc',
-  'resolve.cc',
-  'result.cc',
-  'result_ring.cc',
-  'runner.cc',
-  'snapshot.cc',
-  'staging.cc',
+  'io/input_stager.cc',
+  'io/result.cc',
+  'io/result_ring.cc',
+  'io/staging.cc',
+  'io/step_context.cc',
+  'run/region_timer.cc',
+  'run/runner.cc',
   'step.cc',
-  'step_context.cc',
-  'trace.cc',
-  include_directories: graph_cache_inc,
-  dependencies: [engine_dep, internal_dep, json_dep],
+  link_whole: core_lib,
+  dependencies: [engine_dep, core_internal_dep],
   install: install_cpp,
 )
 graph_cache_dep = declare_dependency(
@@ -38,6 +30,3 @@ graph_cache_dep = declare_dependency(
   include_directories: graph_cache_inc,
   dependencies: engine_dep,
 )
-if install_cpp
-  install_subdir('include/stepgraph', install_dir: get_option('includedir'))
-endif

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "body_call.h"
-#include "replay_check.h"
-#include "result_ring.h"
+#include "check/replay_check.h"
+#include "io/body_call.h"
+#include "io/result_ring.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 

@@ -1,75 +1,49 @@
 ops_inc = include_directories('include')
-ops_kernels_inc = include_directories('kernels')
+ops_internal_dep = declare_dependency(include_directories: [ops_inc, 'internal'], dependencies: internal_dep)
 
 # oneDNN's own CMake file asks for OpenCL, so it is found as a plain library.
-dnnl_dep = cpp.find_library('dnnl', has_headers: 'dnnl.h')
-openmp_dep = dependency('openmp', language: 'cpp')
-ops_link_deps = [engine_dep, internal_dep, dnnl_dep, openmp_dep]
+ops_link_deps = [cpp.find_library('dnnl', has_headers: 'dnnl.h'), dependency('openmp', language: 'cpp')]
 
-ops_sources = files(
-  'autodiff.cc',
-  'bias_relu.cc',
-  'convolution.cc',
-  'convolution_cpu.cc',
-  'elementwise.cc',
-  'gemm.cc',
-  'gemm_cpu.cc',
-  'gradient_book.cc',
-  'kernels/cpu_pool.cc',
-  'layout.cc',
-  'linear.cc',
-  'loss.cc',
-  'matmul.cc',
-  'norm.cc',
-  'optimizer.cc',
-  'parameters.cc',
-  'pooling.cc',
-  'random.cc',
-  'reduce.cc',
-  'safetensors.cc',
-  'sequence.cc',
-  'spin.cc',
-  'tensor.cc',
-)
-ops_kernels = []
-if with_cuda
-  ops_sources += files('gemm_cuda.cc')
-  foreach family : [
-    'accumulate',
-    'elementwise',
-    'image',
-    'layout',
-    'linear',
-    'loss',
-    'norm',
-    'optimizer',
-    'random',
-    'reduce',
-    'sequence',
-    'spin',
-  ]
-    ops_kernels += files(f'kernels/@family@.cu')
-  endforeach
-endif
-
-# Compiled once, and linked both with CUDA and with the simulator.
+# The simulator builds the kernels again with the host compiler, and links the same host code.
+ops_kernels = with_cuda ? files('cuda/portable.cu') : []
+ops_kernels_dep = declare_dependency(include_directories: '.', dependencies: ops_internal_dep)
 ops_host = static_library(
   'ops-host',
-  ops_sources,
+  'cpu/onednn_convolution.cc',
+  'cpu/onednn_gemm.cc',
+  'cpu/thread_pool.cc',
+  'nn/bias_relu.cc',
+  'nn/convolution.cc',
+  'nn/elementwise.cc',
+  'nn/gemm.cc',
+  'nn/layout.cc',
+  'nn/linear.cc',
+  'nn/loss.cc',
+  'nn/matmul.cc',
+  'nn/norm.cc',
+  'nn/optimizer.cc',
+  'nn/pooling.cc',
+  'nn/random.cc',
+  'nn/reduce.cc',
+  'nn/sequence.cc',
+  'nn/spin.cc',
+  'tensors/autodiff.cc',
+  'tensors/gradient_store.cc',
+  'tensors/parameters.cc',
+  'tensors/safetensors.cc',
+  'tensors/tensor.cc',
+  with_cuda ? 'cuda/cublaslt_gemm.cc' : [],
   # Without these, loops with a square root or a comparison are not vectorised.
   cpp_args: ['-fno-math-errno', '-fno-trapping-math'],
-  include_directories: [ops_inc, engine_inc],
-  dependencies: [internal_dep, json_dep, openmp_dep, dnnl_dep, cuda_backend_headers_dep],
+  dependencies: [ops_internal_dep, json_dep, ops_link_deps, cuda_backend_headers_dep],
 )
 
 ops_lib = library(
   'stepgraph-ops',
   ops_kernels,
-  objects: ops_host.extract_all_objects(recursive: false),
+  link_whole: ops_host,
   cuda_args: '-Xptxas=--warn-on-spills,--warn-on-local-memory-usage' + (get_option('werror') ? ',--warning-as-error' : ''),
-  include_directories: ops_inc,
-  dependencies: [ops_link_deps, cuda_backend_dep, with_cuda ? cublas_dep : []],
+  dependencies: [engine_dep, ops_kernels_dep, ops_link_deps, cuda_backend_dep, with_cuda ? cublas_dep : []],
   install: true,
 )
 ops_dep = declare_dependency(link_with: ops_lib, include_directories: ops_inc, dependencies: engine_dep)
-install_subdir('include/stepgraph', install_dir: get_option('includedir'))

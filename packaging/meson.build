@@ -1,6 +1,5 @@
 # Four packages: stepgraph wraps and times a loop, stepgraph-ops adds the ops, stepgraph-ranks adds
 # JoinRanks, and stepgraph-cli has all of these, with the commands and their main.
-stepgraph_dep = declare_dependency(dependencies: [report_dep, cuda_backend_dep])
 meson.override_dependency('stepgraph', stepgraph_dep)
 meson.override_dependency('stepgraph-ops', declare_dependency(dependencies: [ops_dep, stepgraph_dep]))
 meson.override_dependency('stepgraph-ranks', declare_dependency(dependencies: [ranks_dep, stepgraph_dep]))
@@ -71,6 +70,10 @@ pkgconfig.generate(
   libraries: ['-L${libdir}', '-lstepgraph-cli', '-lminizip', '-lz'],
   requires: ['stepgraph-ops', 'stepgraph-ranks'],
 )
+
+foreach folder : ['api', 'base', 'engine', 'graph_cache', 'report', 'ops', 'ranks', 'cli'] + (with_cuda ? ['engine/cuda'] : [])
+  install_subdir('..' / folder / 'include/stepgraph', install_dir: get_option('includedir'))
+endforeach
 
 cmake_dir = get_option('libdir') / 'cmake/stepgraph'
 install_data('stepgraphConfig.cmake', install_dir: cmake_dir)

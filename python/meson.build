@@ -13,17 +13,6 @@ if get_option('bundle_python') != ''
   pythons += other.language_version() != py.language_version() ? [other] : []
 endif
 
-core_sources = files(
-  '../cli/console.cc',
-  '../cli/destinations.cc',
-  '../cli/interrupt.cc',
-  '../cli/profile.cc',
-  '../cli/saved_reports.cc',
-  'core/cache.cc',
-  'core/module.cc',
-  'core/reports.cc',
-  'core/watch.cc',
-)
-core_inc = include_directories('../cli', '../graph_cache', '../report/internal')
+bindings = files('bindings/cache.cc', 'bindings/module.cc', 'bindings/reports.cc', 'bindings/watch.cc')
 subdir('stepgraph')
 alias_target('python-package', python_package)

@@ -14,14 +14,13 @@ ranks_host = static_library(
   'ranks-host',
   ranks_sources,
   cpp_args: [mpi_args, '-DSTEPGRAPH_WITH_MPI=@0@'.format(mpi_dep.found().to_int())],
-  include_directories: [ranks_inc, engine_inc],
+  include_directories: ranks_inc,
   dependencies: [internal_dep, mpi_dep, cuda_backend_headers_dep],
 )
 ranks_lib = library(
   'stepgraph-ranks',
-  objects: ranks_host.extract_all_objects(recursive: false),
+  link_whole: ranks_host,
   dependencies: [engine_dep, internal_dep, mpi_dep, dl_dep, cuda_backend_dep],
   install: true,
 )
 ranks_dep = declare_dependency(link_with: ranks_lib, include_directories: ranks_inc, dependencies: engine_dep)
-install_subdir('include/stepgraph', install_dir: get_option('includedir'))

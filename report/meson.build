@@ -1,33 +1,28 @@
 report_inc = include_directories('include')
-# For the commands and the Python package, and never installed.
-report_internal_inc = include_directories('internal')
+report_internal_dep = declare_dependency(
+  include_directories: [report_inc, 'internal', graph_cache_inc],
+  dependencies: internal_dep,
+)
 
-report_lib = library(
-  'stepgraph-report',
-  'buckets.cc',
-  'compare.cc',
-  'csv.cc',
-  'diagnosis.cc',
-  'document.cc',
-  'environment.cc',
-  'estimate.cc',
-  'html.cc',
-  'json.cc',
-  'layout.cc',
-  'summary.cc',
-  'svg.cc',
-  'sweep.cc',
-  'table.cc',
-  'verdict.cc',
-  include_directories: [report_inc, report_internal_inc],
-  dependencies: [graph_cache_dep, internal_dep, json_dep],
-  install: install_cpp,
+# Apart from the library, so that the Python package can link it with no more than the core.
+report_objects = static_library(
+  'report',
+  'analysis/buckets.cc',
+  'analysis/compare.cc',
+  'analysis/diagnosis.cc',
+  'analysis/estimate.cc',
+  'analysis/summary.cc',
+  'analysis/sweep.cc',
+  'analysis/verdict.cc',
+  'formats/csv.cc',
+  'formats/document.cc',
+  'formats/environment.cc',
+  'formats/html.cc',
+  'formats/json.cc',
+  'formats/svg.cc',
+  'formats/table.cc',
+  'formats/text_columns.cc',
+  dependencies: [report_internal_dep, json_dep],
 )
-report_dep = declare_dependency(
-  link_with: report_lib,
-  include_directories: report_inc,
-  dependencies: graph_cache_dep,
-)
-if install_cpp
-  install_subdir('include/stepgraph', install_dir: get_option('includedir'))
-endif
+report_lib = library('stepgraph-report', link_whole: report_objects, dependencies: graph_cache_dep, install: install_cpp)
+report_dep = declare_dependency(link_with: report_lib, include_directories: report_inc, dependencies: graph_cache_dep)

@@ -17,12 +17,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 MAX_BYTES = 60 << 20  # So that it can travel with a checkout in 64 MiB.
-PROGRAMS = ["cli/stepgraph", "test/stepgraph-sim", "test/unit-tests", "test/hardware/probes"]
+PROGRAMS = ["cli/stepgraph", "test/stepgraph-sim", "test/unit-tests", "test/system/hardware/probes"]
 PROGRAMS += ["bench/stepgraph-bench"]
 FOLDERS = ["bench/peers", "samples/python"]
-FOLDERS += [
-    f"test/{name}" for name in ("bundle", "cli", "compatibility", "python", "reference", "samples")
-]
+FOLDERS += [f"test/{name}" for name in ("cli", "compatibility", "python", "reference", "support")]
+FOLDERS += ["test/devices/stand_in", "test/system/bundle", "test/system/samples"]
 ON_THE_HOST = re.compile(
     r"lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s|cudart|cublas|cublasLt|curand)\.so|ld-linux"
 )

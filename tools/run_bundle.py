@@ -46,7 +46,7 @@ def python_tests(folder: str, pattern: str) -> Command:
 
 def by_file(folder: str, limit_s: int) -> list[Part]:
     files = sorted((BUNDLE / "test" / folder).glob("test_*.py"))
-    names = {f"{folder}-{file.stem.removeprefix('test_')}": file.name for file in files}
+    names = {f"{file.parent.name}-{file.stem.removeprefix('test_')}": file.name for file in files}
     return [Part(name, limit_s, python_tests(folder, file)) for name, file in names.items()]
 
 
@@ -75,19 +75,19 @@ def stages(results: Path) -> list[list[Part]]:
     ncu: Command = [program, "profile", "--tool", "ncu", "--steps", "6:6"]
     ncu += ["--output", Path(tempfile.gettempdir(), "stepgraph-bundle-profile"), "--", program]
     return [
-        [Part("start", 60, python_tests("bundle", "test_start.py"), needs_gpu=False)],
+        [Part("start", 60, python_tests("system/bundle", "test_start.py"), needs_gpu=False)],
         [Part("nvidia-smi", 10, ["nvidia-smi"]), Part("doctor", 20, [program, "doctor"])],
         [
             Part(
                 "main-job",
                 40 if has_gpu() else 500,
-                python_tests("bundle", "test_main_job.py"),
+                python_tests("system/bundle", "test_main_job.py"),
                 needs_gpu=False,
             )
         ],
         [Part("probes", 90, [BIN / "probes"])],
         [Part(name, 60, unit(pattern)) for name, pattern in suites.items()]
-        + by_file("samples", 60),
+        + by_file("system/samples", 60),
         by_file("python", 150),
         [
             Part(
@@ -122,7 +122,8 @@ def link_cuda_libraries() -> None:
 
 
 def environment(results: Path) -> dict[str, str]:
-    paths = [str(BUNDLE / "python"), os.environ.get("PYTHONPATH")]
+    folders = ("python", "test/support", "test/devices/stand_in")
+    paths = [*(str(BUNDLE / folder) for folder in folders), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PATH": f"{os.environ['PATH']}:{CUDA}/bin",
         "PYTHONPATH": ":".join(filter(None, paths)),

@@ -16,21 +16,22 @@ from pathlib import Path
 from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "test/cuda_sim"))
+sys.path.append(str(ROOT / "test/devices/simulator"))
 from rewrite import respell  # noqa: E402
 
 TOOLKIT = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parent.parent
-INCLUDES = ["test/cuda_sim", "engine", "engine/cuda", "graph_cache", "report", "ops"]
-SIMULATOR = ["test/cuda_sim/libcuda-sim.a"]
+INCLUDES = ["test/devices/simulator", "test/devices/rules", "engine/cuda"]
+INCLUDES += ["api", "base", "engine", "graph_cache", "report", "ops"]
+SIMULATOR = ["test/devices/simulator/libcuda-sim.a"]
 # By a part of a header's path: the archives that its users need.
 ARCHIVES = {
     "/include/stepgraph/": [
         "report/libstepgraph-report.a",
         "graph_cache/libstepgraph-graph-cache.a",
-        "test/cuda_sim/libengine-sim.a",
+        "test/devices/simulator/product/libengine-sim.a",
         "engine/libstepgraph-engine.a",
     ],
-    "/include/stepgraph/ops": ["test/simulator/libops-sim.a"],
+    "/include/stepgraph/ops": ["test/devices/simulator/product/libops-sim.a"],
 }
 LINE_MARKER = re.compile(r'^(# \d+ "[^"\n]*"[ \d]*\n)', re.MULTILINE)
 # What names a missing piece in the compiler's and the linker's complaints.

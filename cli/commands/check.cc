@@ -1,9 +1,9 @@
 #include <iostream>
 #include <limits>
 
-#include "commands.h"
-#include "console.h"
-#include "trainer.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/trainer.h"
 
 namespace stepgraph::cli {
 

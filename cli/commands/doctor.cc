@@ -4,12 +4,12 @@
 #include <iostream>
 #include <vector>
 
-#include "commands.h"
-#include "console.h"
-#include "devices.h"
 #include "stepgraph/graph_cache/step.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
 #include "stepgraph/ops/linear.h"
 #include "stepgraph/ops/runtime.h"
+#include "training/devices.h"
 
 namespace stepgraph::cli {
 namespace {

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
-#include "commands.h"
-#include "console.h"
-#include "destinations.h"
 #include "stepgraph/internal/backend.h"
-#include "trainer.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/output_files.h"
+#include "stepgraph/internal/cli/trainer.h"
 
 namespace stepgraph::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "console.h"
+#include "stepgraph/internal/cli/console.h"
 
 namespace stepgraph::cli {
 

@@ -1,6 +1,6 @@
 #include "run_info.h"
 
-#include "console.h"
+#include "stepgraph/internal/cli/console.h"
 #include "stepgraph/ops/runtime.h"
 
 namespace stepgraph::cli {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "stepgraph/internal/cli/trainer.h"
 #include "stepgraph/report/export.h"
-#include "trainer.h"
 
 namespace stepgraph::cli {
 

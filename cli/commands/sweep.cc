@@ -5,15 +5,15 @@
 #include <iostream>
 #include <list>
 
-#include "commands.h"
-#include "console.h"
-#include "destinations.h"
-#include "devices.h"
-#include "interrupt.h"
-#include "parse.h"
 #include "run_info.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/interrupt.h"
+#include "stepgraph/internal/cli/output_files.h"
+#include "stepgraph/internal/cli/parse.h"
 #include "stepgraph/internal/profiling.h"
 #include "sweep_point.h"
+#include "training/devices.h"
 
 namespace stepgraph::cli {
 namespace {

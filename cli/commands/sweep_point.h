@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "stepgraph/engine/memory.h"
+#include "stepgraph/internal/cli/trainer.h"
 #include "stepgraph/internal/sweep.h"
-#include "trainer.h"
 
 namespace stepgraph::cli {
 

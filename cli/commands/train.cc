@@ -6,18 +6,18 @@
 #include <iostream>
 #include <utility>
 
-#include "commands.h"
-#include "console.h"
-#include "destinations.h"
-#include "interrupt.h"
 #include "progress.h"
-#include "rank_report.h"
 #include "run_info.h"
 #include "stepgraph/internal/buckets.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/interrupt.h"
+#include "stepgraph/internal/cli/output_files.h"
+#include "stepgraph/internal/cli/trainer.h"
 #include "stepgraph/internal/ranks_impl.h"
 #include "stepgraph/ranks.h"
 #include "stepgraph/report/export.h"
-#include "trainer.h"
+#include "training/rank_report.h"
 
 namespace stepgraph::cli {
 namespace {

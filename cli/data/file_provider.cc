@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include "../console.h"
 #include "image_layout.h"
-#include "provider.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/provider.h"
 #include "stepgraph/internal/elements.h"
 #include "stepgraph/ops/loss.h"
 #include "text.h"

@@ -2,9 +2,9 @@
 #include <random>
 #include <span>
 
-#include "provider.h"
 #include "stepgraph/engine/error.h"
 #include "stepgraph/engine/live.h"
+#include "stepgraph/internal/cli/provider.h"
 #include "stepgraph/internal/files.h"
 
 namespace stepgraph::cli {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "byte_order.h"
-#include "source.h"
+#include "stepgraph/internal/cli/source.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
 

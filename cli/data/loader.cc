@@ -1,4 +1,4 @@
-#include "loader.h"
+#include "stepgraph/internal/cli/loader.h"
 
 #include <algorithm>
 #include <array>

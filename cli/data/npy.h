@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "source.h"
 #include "stepgraph/engine/function_ref.h"
+#include "stepgraph/internal/cli/source.h"
 
 namespace stepgraph::cli {
 

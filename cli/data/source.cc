@@ -1,4 +1,4 @@
-#include "source.h"
+#include "stepgraph/internal/cli/source.h"
 
 #include <absl/strings/ascii.h>
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "dataset.h"
+#include "stepgraph/internal/cli/dataset.h"
 
 namespace stepgraph::cli {
 

@@ -1,4 +1,4 @@
-#include "interrupt.h"
+#include "stepgraph/internal/cli/interrupt.h"
 
 #include <atomic>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "destinations.h"
+#include "stepgraph/internal/cli/output_files.h"
 
 #include <filesystem>
 #include <vector>

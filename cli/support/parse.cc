@@ -1,4 +1,4 @@
-#include "parse.h"
+#include "stepgraph/internal/cli/parse.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>

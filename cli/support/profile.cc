@@ -11,9 +11,9 @@
 #include <filesystem>
 #include <system_error>
 
-#include "commands.h"
-#include "console.h"
-#include "interrupt.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/interrupt.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/profiling.h"
 

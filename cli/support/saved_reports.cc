@@ -1,7 +1,7 @@
 #include <iostream>
 
-#include "commands.h"
-#include "destinations.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
 

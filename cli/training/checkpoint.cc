@@ -1,11 +1,11 @@
-#include "checkpoint.h"
+#include "stepgraph/internal/cli/checkpoint.h"
 
 #include <limits>
 #include <set>
 
-#include "console.h"
-#include "data/source.h"
-#include "parse.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/parse.h"
+#include "stepgraph/internal/cli/source.h"
 
 namespace stepgraph::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "console.h"
-#include "parse.h"
 #include "stepgraph/engine/cpu.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/parse.h"
 
 #if STEPGRAPH_WITH_CUDA
 #include "stepgraph/cuda/interop.h"

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "console.h"
 #include "stepgraph/graph_cache/trace.h"
+#include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/ranks_impl.h"
 
 namespace stepgraph::cli {

@@ -1,10 +1,10 @@
-#include "setup.h"
+#include "stepgraph/internal/cli/setup.h"
 
 #include <absl/strings/str_join.h>
 
-#include "console.h"
-#include "parse.h"
 #include "registry.h"
+#include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/parse.h"
 
 namespace stepgraph::cli {
 namespace {

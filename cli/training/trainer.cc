@@ -1,14 +1,14 @@
-#include "trainer.h"
+#include "stepgraph/internal/cli/trainer.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <thread>
 
-#include "console.h"
 #include "devices.h"
 #include "rank_report.h"
 #include "stepgraph/graph_cache/region.h"
+#include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/ranks_impl.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/elementwise.h"

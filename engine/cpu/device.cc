@@ -8,6 +8,7 @@
 #include "host_memory.h"
 #include "stepgraph/engine/cpu.h"
 #include "stepgraph/engine/error.h"
+#include "stepgraph/internal/machine.h"
 #include "stream.h"
 
 namespace stepgraph::cpu {
@@ -24,7 +25,7 @@ std::string ProcessorName() {
 
 class CpuDevice final : public internal::DeviceImpl {
  public:
-  CpuDevice() { info = {.name = ProcessorName(), .memory_bytes = PhysicalMemoryBytes()}; }
+  CpuDevice() { info = {.name = ProcessorName(), .memory_bytes = internal::PhysicalMemoryBytes()}; }
 
   std::unique_ptr<internal::StreamImpl> NewStream(bool blocking) override {
     auto queue = std::make_shared<Queue>();

@@ -1,17 +1,18 @@
 #include "host_memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
 
 #include "stepgraph/engine/memory.h"
+#include "stepgraph/internal/machine.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::cpu {
 namespace {
 
+using internal::PhysicalMemoryBytes;
 using internal::RoundUp;
 
 constexpr std::size_t kHugePage = 2 << 20;
@@ -55,10 +56,6 @@ class Mapping final : public internal::AddressRange {
 };
 
 }  // namespace
-
-std::size_t PhysicalMemoryBytes() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-}
 
 void* AllocateMemory(std::size_t bytes) {
   void* memory = nullptr;

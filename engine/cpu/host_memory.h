@@ -8,8 +8,6 @@
 // The CPU's "device" and "pinned" memory are both ordinary memory.
 namespace stepgraph::cpu {
 
-std::size_t PhysicalMemoryBytes();
-
 void* AllocateMemory(std::size_t bytes);  // For std::free.
 std::unique_ptr<internal::AddressRange> ReserveAddresses();
 

@@ -1,4 +1,4 @@
-#include "host_clock.h"
+#include "stepgraph/internal/host_clock.h"
 
 #include "stepgraph/engine/cpu.h"
 #include "stepgraph/internal/backend.h"

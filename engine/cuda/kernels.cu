@@ -1,7 +1,9 @@
+#include <cuda/std/chrono>
+
 #include <array>
 #include <cstdint>
 
-#include "copy.h"
+#include "kernels.h"
 #include "stepgraph/cuda/kernel.cuh"
 #include "stepgraph/cuda/launch.h"
 
@@ -34,6 +36,17 @@ cudaError_t LaunchCopy(cudaStream_t stream, void* to, const void* from, std::siz
 
 cudaError_t LaunchZero(cudaStream_t stream, void* to, std::size_t bytes) {
   return LaunchCopy(stream, to, nullptr, bytes);
+}
+
+// The GPU's global timer.
+__global__ void RegionStamp(std::int64_t* nanoseconds) {
+  namespace chrono = ::cuda::std::chrono;
+  *nanoseconds = chrono::nanoseconds(chrono::system_clock::now().time_since_epoch()).count();
+}
+
+cudaError_t LaunchStamp(cudaStream_t stream, std::int64_t* nanoseconds) {
+  std::array<void*, 1> arguments = {static_cast<void*>(&nanoseconds)};
+  return internal::LaunchKernel(RegionStamp, 1, 1, arguments.data(), stream);
 }
 
 }  // namespace stepgraph::cuda

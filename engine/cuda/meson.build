@@ -1,36 +1,32 @@
-engine_cuda_inc = include_directories('include')
-engine_cuda_private_inc = include_directories('.')
-engine_cuda_kernels = files('copy.cu', 'stamp.cu')
+cuda_backend_headers_dep = declare_dependency(include_directories: 'include', dependencies: cuda_headers_dep)
 
-# Host code only calls the runtime, so the same objects link with the simulator.
+# The simulator builds the kernels again with the host compiler, and links the same host code.
+engine_kernels = files('kernels.cu')
+engine_kernels_dep = declare_dependency(include_directories: '.', dependencies: cuda_backend_headers_dep)
 engine_cuda_host = static_library(
   'engine-cuda-host',
   'address_range.cc',
-  'capture.cc',
   'device.cc',
   'driver.cc',
   'errors.cc',
-  'graph.cc',
-  'kernel_reader.cc',
-  'nodes.cc',
-  'signature.cc',
+  'graphs/capture.cc',
+  'graphs/graph.cc',
+  'graphs/kernel_reader.cc',
+  'graphs/nodes.cc',
   'stream.cc',
-  include_directories: [engine_inc, engine_cuda_inc],
-  dependencies: [internal_dep, cuda_headers_dep],
+  dependencies: [internal_dep, cuda_backend_headers_dep],
 )
 
 engine_cuda_lib = library(
   'stepgraph-cuda',
   'host_clock.cc',
-  engine_cuda_kernels,
-  objects: engine_cuda_host.extract_all_objects(recursive: false),
-  include_directories: engine_cuda_inc,
-  dependencies: [engine_dep, internal_dep, cudart_dep, dl_dep],
+  engine_kernels,
+  link_whole: engine_cuda_host,
+  dependencies: [engine_dep, internal_dep, engine_kernels_dep, cudart_dep, dl_dep],
   install: true,
 )
-engine_cuda_dep = declare_dependency(
+cuda_backend_dep = declare_dependency(
   link_with: engine_cuda_lib,
-  include_directories: engine_cuda_inc,
+  include_directories: 'include',
   dependencies: [engine_dep, cudart_dep],
 )
-install_subdir('include/stepgraph', install_dir: get_option('includedir'))

@@ -2,10 +2,9 @@
 
 #include <utility>
 
-#include "capture.h"
-#include "copy.h"
-#include "graph.h"
-#include "stamp.h"
+#include "graphs/capture.h"
+#include "graphs/graph.h"
+#include "kernels.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/require.h"
 

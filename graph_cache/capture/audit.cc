@@ -9,7 +9,7 @@
 #include <iterator>
 #include <utility>
 
-#include "nodes.h"
+#include "graph_nodes.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/internal/text.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "nodes.h"
+#include "graph_nodes.h"
 
 namespace stepgraph::internal {
 namespace {

@@ -1,4 +1,4 @@
-#include "planner.h"
+#include "capturer.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_join.h>

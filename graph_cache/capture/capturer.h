@@ -5,11 +5,11 @@
 #include <set>
 #include <string>
 
-#include "accord.h"
-#include "bookkeeper.h"
-#include "policy.h"
+#include "rank_agreement.h"
 #include "recorder.h"
-#include "work.h"
+#include "run/step_call.h"
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/policy.h"
 
 namespace stepgraph::internal {
 

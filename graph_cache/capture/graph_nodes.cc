@@ -1,4 +1,4 @@
-#include "nodes.h"
+#include "graph_nodes.h"
 
 #include <absl/container/flat_hash_set.h>
 

@@ -1,4 +1,4 @@
-#include "accord.h"
+#include "rank_agreement.h"
 
 #include <absl/strings/str_format.h>
 

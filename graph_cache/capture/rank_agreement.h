@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "key.h"
 #include "stepgraph/engine/error.h"
 #include "stepgraph/graph_cache/ledger.h"
+#include "stepgraph/internal/key.h"
 #include "stepgraph/internal/ranks_impl.h"
 
 // A graph with a collective may be launched only beside those that were captured with it. These

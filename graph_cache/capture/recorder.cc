@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "nodes.h"
+#include "graph_nodes.h"
 #include "stepgraph/internal/profiling.h"
 
 namespace stepgraph::internal {

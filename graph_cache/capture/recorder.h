@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "audit.h"
-#include "bookkeeper.h"
 #include "buffer_watch.h"
-#include "policy.h"
+#include "run/step_call.h"
 #include "stepgraph/engine/stream.h"
-#include "work.h"
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/policy.h"
 
 namespace stepgraph::internal {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "runner.h"
+#include "run/runner.h"
 #include "snapshot.h"
 #include "stepgraph/graph_cache/check_report.h"
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "feeder.h"
+#include "input_stager.h"
 #include "outputs.h"
 #include "stepgraph/internal/context.h"
 

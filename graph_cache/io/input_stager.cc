@@ -1,4 +1,4 @@
-#include "feeder.h"
+#include "input_stager.h"
 
 #include <absl/strings/str_join.h>
 

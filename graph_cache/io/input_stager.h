@@ -6,12 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "key.h"
 #include "slot_ring.h"
 #include "stepgraph/engine/live.h"
 #include "stepgraph/graph_cache/input.h"
 #include "stepgraph/graph_cache/options.h"
 #include "stepgraph/internal/arena.h"
+#include "stepgraph/internal/key.h"
 
 namespace stepgraph::internal {
 

@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "check/snapshot.h"
 #include "outputs.h"
-#include "runner.h"
+#include "run/runner.h"
 #include "slot_ring.h"
-#include "snapshot.h"
 #include "stepgraph/engine/error.h"
 #include "stepgraph/graph_cache/result.h"
 

@@ -3,10 +3,10 @@
 #include <cstddef>
 #include <vector>
 
-#include "slot_ring.h"
+#include "io/slot_ring.h"
+#include "step_call.h"
 #include "stepgraph/graph_cache/ledger.h"
 #include "stepgraph/internal/arena.h"
-#include "work.h"
 
 namespace stepgraph::internal {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "snapshot.h"
+#include "check/snapshot.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 

@@ -6,15 +6,15 @@
 #include <memory>
 #include <optional>
 
-#include "bookkeeper.h"
-#include "flights.h"
-#include "planner.h"
-#include "profile_window.h"
+#include "capture/capturer.h"
 #include "region_timer.h"
-#include "resolve.h"
+#include "step_call.h"
 #include "stepgraph/engine/state.h"
 #include "stepgraph/internal/backend.h"
-#include "work.h"
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/profile_window.h"
+#include "stepgraph/internal/resolve_options.h"
+#include "stepgraph/internal/step_timer.h"
 
 namespace stepgraph::internal {
 

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 
-#include "key.h"
-#include "outputs.h"
+#include "io/outputs.h"
 #include "stepgraph/engine/event.h"
+#include "stepgraph/internal/key.h"
 
 namespace stepgraph::internal {
 

@@ -1,4 +1,4 @@
-#include "convolution_cpu.h"
+#include "onednn_convolution.h"
 
 #include <dnnl.hpp>
 
@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "kernels/cpu_threads.h"
+#include "stepgraph/internal/ops/cpu_threads.h"
 
 namespace stepgraph::onednn {
 namespace {

@@ -3,9 +3,9 @@
 #include <array>
 #include <stdexcept>
 
-#include "gemm.h"
-#include "kernels/cpu_threads.h"
 #include "kernels/linear.h"
+#include "stepgraph/internal/ops/cpu_threads.h"
+#include "stepgraph/internal/ops/gemm.h"
 
 namespace stepgraph {
 namespace {

@@ -2,7 +2,7 @@
 // core, and how threads wait can be chosen only before a program starts. In this pool a share
 // belongs to whichever thread gets to it first, so a late helper is simply left out.
 
-#include "cpu_pool.h"
+#include "stepgraph/internal/ops/thread_pool.h"
 
 #include <omp.h>
 

@@ -7,11 +7,11 @@
 #include <memory>
 #include <type_traits>
 
-#include "gemm.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/engine/memory.h"
 #include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/capture_gate.h"
+#include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/require.h"
 
 // cuBLASLt is column-major, and a row-major matrix read that way is its transpose. So c = a · b is

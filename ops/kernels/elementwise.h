@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 // Padding is written as zero in both directions, since log(0) or 0 / 0 there would reach the
 // weights.

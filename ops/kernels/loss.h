@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 #include "stepgraph/ops/loss.h"
 
 namespace stepgraph::kernels {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 // x is [rows, columns]. `moments` holds all means and then all inverse deviations: one of each for
 // a column in batch norm, and for a row in layer norm. `partial` is two arrays of [parts, columns].

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 namespace stepgraph::kernels {
 

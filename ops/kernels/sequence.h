@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 namespace stepgraph::kernels {
 

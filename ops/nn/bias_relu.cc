@@ -1,8 +1,8 @@
 #include "bias_relu.h"
 
 #include "kernels/linear.h"
-#include "launch.h"
-#include "tensor_access.h"
+#include "stepgraph/internal/ops/launch.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 

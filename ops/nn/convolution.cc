@@ -1,11 +1,11 @@
 #include <cmath>
 
 #include "bias_relu.h"
-#include "convolution_cpu.h"
-#include "launch.h"
+#include "cpu/onednn_convolution.h"
+#include "sliding_window.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/image.h"
-#include "tensor_access.h"
-#include "window.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "broadcast.h"
 #include "kernels/elementwise.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

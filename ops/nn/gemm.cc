@@ -1,9 +1,9 @@
-#include "gemm.h"
+#include "stepgraph/internal/ops/gemm.h"
 
 #include <atomic>
 
 #include "bias_relu.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/runtime.h"
 
 namespace stepgraph {

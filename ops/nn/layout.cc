@@ -7,11 +7,11 @@
 
 #include "broadcast.h"
 #include "kernels/layout.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/reduce.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "bias_relu.h"
-#include "gemm.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/gemm.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "gradient_book.h"
 #include "kernels/accumulate.h"
 #include "kernels/loss.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/elementwise.h"
 #include "stepgraph/ops/reduce.h"
-#include "tensor_access.h"
+#include "tensors/gradient_store.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "broadcast.h"
-#include "gemm.h"
+#include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/linear.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -1,10 +1,10 @@
 #include "stepgraph/ops/norm.h"
 
 #include "kernels/norm.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

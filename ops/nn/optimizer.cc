@@ -5,10 +5,10 @@
 #include <numbers>
 
 #include "kernels/optimizer.h"
-#include "launch.h"
-#include "parameter_store.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
-#include "tensor_access.h"
+#include "tensors/parameter_store.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -1,8 +1,8 @@
-#include "launch.h"
+#include "sliding_window.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/image.h"
-#include "tensor_access.h"
-#include "window.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 

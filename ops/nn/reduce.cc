@@ -5,10 +5,10 @@
 
 #include "broadcast.h"
 #include "kernels/reduce.h"
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

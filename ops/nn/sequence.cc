@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "kernels/sequence.h"
-#include "launch.h"
 #include "matmul.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/layout.h"
-#include "tensor_access.h"
+#include "tensors/tensor_access.h"
 
 namespace stepgraph {
 namespace {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/runtime.h"
 

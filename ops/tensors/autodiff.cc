@@ -7,10 +7,10 @@
 #include <queue>
 #include <utility>
 
-#include "gradient_book.h"
+#include "gradient_store.h"
 #include "kernels/accumulate.h"
-#include "launch.h"
 #include "stepgraph/engine/memory.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "tensor_access.h"
 

@@ -1,4 +1,4 @@
-#include "gradient_book.h"
+#include "gradient_store.h"
 
 #include <utility>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "gradient_book.h"
+#include "gradient_store.h"
 #include "stepgraph/internal/arena.h"
 #include "stepgraph/ops/parameters.h"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "draw.h"
+#include "nn/draw.h"
 #include "parameter_store.h"
 #include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/context.h"

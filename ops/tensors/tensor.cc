@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "launch.h"
 #include "stepgraph/engine/memory.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
 #include "tensor_access.h"

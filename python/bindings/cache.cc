@@ -11,9 +11,9 @@
 #include <chrono>
 #include <cmath>
 
-#include "resolve.h"
 #include "stepgraph/engine/cpu.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/resolve_options.h"
 #include "stepgraph/internal/text.h"
 
 namespace stepgraph::python {

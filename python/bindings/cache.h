@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "bindings.h"
-#include "bookkeeper.h"
-#include "clock_tie.h"
-#include "policy.h"
-#include "profile_window.h"
+#include "stepgraph/internal/clock_alignment.h"
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/policy.h"
+#include "stepgraph/internal/profile_window.h"
 
 namespace stepgraph::python {
 

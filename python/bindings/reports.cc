@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "cache.h"
-#include "commands.h"
-#include "destinations.h"
+#include "stepgraph/internal/cli/commands.h"
+#include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/sweep.h"
 
 namespace stepgraph::python {

@@ -1,39 +1,29 @@
-# The build folder gets a copy of the package beside the module, so that it can be imported there.
 python_package = []
 foreach each : pythons
   deps = [nanobind_dep, each.dependency(include_type: 'system')]
+  nanobind_lib = static_library(
+    'nanobind-' + each.language_version(),
+    nanobind / 'src/nb_combined.cpp',
+    dependencies: deps,
+    gnu_symbol_visibility: 'hidden',
+    override_options: {'warning_level': '0', 'werror': false},
+  )
   python_package += each.extension_module(
     '_core',
-    core_sources,
-    include_directories: core_inc,
-    link_with: static_library(
-      'nanobind-' + each.language_version(),
-      nanobind / 'src/nb_combined.cpp',
-      dependencies: deps,
-      gnu_symbol_visibility: 'hidden',
-      override_options: {'warning_level': '0', 'werror': false},
-    ),
+    bindings,
+    link_with: [nanobind_lib, cli_support_lib, report_objects, core_lib],
     # Only the module's entry point is exported.
     link_args: '-Wl,--exclude-libs,ALL',
-    dependencies: [deps, report_dep, internal_dep],
+    dependencies: [deps, engine_dep, core_internal_dep, cli_support_dep],
     subdir: 'stepgraph',
     install: each.language_version() == py.language_version(),
   )
 endforeach
-sources = files(
-  '__init__.py',
-  '__main__.py',
-  '_core.pyi',
-  '_keys.py',
-  '_report.py',
-  '_sweep.py',
-  '_timed.py',
-  '_tree.py',
-  '_window.py',
-  'py.typed',
-)
-py.install_sources(sources, subdir: 'stepgraph')
-foreach source : sources
-  python_package += import('fs').copyfile(source)
+
+here = meson.current_source_dir()
+listing = run_command('find', here, '-regex', '.*\\.\\(py\\|pyi\\|typed\\)', '-printf', '%P\\n', check: true)
+py.install_sources(listing.stdout().split(), subdir: 'stepgraph', preserve_path: true)
+# Links beside the module make the package importable from the build folder, edits and all.
+foreach source : listing.stdout().split()
+  run_command('ln', '-sf', here / source.split('/')[0], meson.current_build_dir(), check: true)
 endforeach
-subdir('torch')

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "layout.h"
+#include "formats/text_columns.h"
 #include "stepgraph/internal/text.h"
-#include "sweep_rows.h"
+#include "formats/sweep_rows.h"
 
 namespace stepgraph {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "document.h"
+#include "formats/document.h"
 
 namespace stepgraph::internal {
 

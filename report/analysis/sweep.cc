@@ -5,9 +5,9 @@
 
 #include "diagnosis.h"
 #include "estimate.h"
-#include "layout.h"
+#include "formats/sweep_rows.h"
+#include "formats/text_columns.h"
 #include "stepgraph/internal/text.h"
-#include "sweep_rows.h"
 #include "verdict.h"
 
 namespace stepgraph {

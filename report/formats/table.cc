@@ -5,9 +5,9 @@
 #include <cmath>
 #include <ostream>
 
-#include "layout.h"
 #include "stepgraph/internal/text.h"
 #include "stepgraph/report/summary.h"
+#include "text_columns.h"
 
 namespace stepgraph {
 namespace {

@@ -1,4 +1,4 @@
-#include "layout.h"
+#include "text_columns.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>

@@ -2,7 +2,7 @@ import signal
 import subprocess
 import time
 
-from support import REFERENCE, ProgramTest, case, once, read_safetensors, safetensors
+from cli_testing import REFERENCE, ProgramTest, case, once, read_safetensors, safetensors
 
 MLP = case("mlp-adam", "--set", "dropout=0.3")
 

@@ -6,7 +6,7 @@ import struct
 import zipfile
 from io import BytesIO
 
-from support import ProgramTest, once, safetensors
+from cli_testing import ProgramTest, once, safetensors
 
 SAMPLES = 12
 PIXELS = random.Random(1).choices(range(256), k=SAMPLES * 6)

@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import unittest
 
-from support import PROGRAM, ProgramTest, once
+from cli_testing import PROGRAM, ProgramTest, once
 
 TRAIN = [PROGRAM, "train", "mlp", "--device", "cpu", "--set", "hidden=4", "--steps", 70]
 

@@ -4,7 +4,7 @@ import re
 import sys
 import unittest
 
-from support import DEVICE, PROGRAM, ProgramTest, once
+from cli_testing import DEVICE, PROGRAM, ProgramTest, once
 
 MLP = ["mlp", "--set", "hidden=4", "--batch", "4"]
 NVTX_LOGGER = os.environ.get("STEPGRAPH_TEST_NVTX")

@@ -4,7 +4,7 @@ import json
 import math
 import unittest
 
-from support import REFERENCE, SIMULATED, ProgramTest, read_safetensors
+from cli_testing import REFERENCE, SIMULATED, ProgramTest, read_safetensors
 
 LOSS_TOLERANCE = 1e-4  # Relative.
 WEIGHT_TOLERANCE = 1e-2  # Of the distance that training moved the tensor.

@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from support import ProgramTest, once
+from cli_testing import ProgramTest, once
 
 RELEASES = sorted((Path(__file__).parent.parent / "compatibility").glob("v*"))
 ROLLOUT = ["rollout", "--set", "horizon=2", "--set", "width=2", "--batch", 4, "--accumulate", 2]

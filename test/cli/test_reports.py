@@ -3,7 +3,7 @@
 import json
 from html.parser import HTMLParser
 
-from support import ProgramTest, once
+from cli_testing import ProgramTest, once
 
 HOSTILE = "<script>alert(1)</script>\"'&amp;</svg><img src=x>"
 

@@ -1,6 +1,6 @@
 import json
 
-from support import ProgramTest, once, simulated
+from cli_testing import ProgramTest, once, simulated
 
 
 class Sweep(ProgramTest):

@@ -5,7 +5,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from support import REFERENCE, SIMULATED, ProgramTest, once
+from cli_testing import REFERENCE, SIMULATED, ProgramTest, once
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 DATA = REFERENCE / "mlp-adam" / "data.safetensors"

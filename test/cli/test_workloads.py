@@ -1,4 +1,4 @@
-from support import SIMULATED, ProgramTest, case, once, safetensors, simulated
+from cli_testing import SIMULATED, ProgramTest, case, once, safetensors, simulated
 
 
 class Workloads(ProgramTest):

@@ -5,7 +5,7 @@ if 'simulator' in targets
   released_cuda = executable(
     'released-cuda',
     simulate.process('v0.1/program.cu'),
-    dependencies: [engine_sim_dep, report_dep],
+    dependencies: [engine_sim_dep, api_dep],
     override_options: quickly,
   )
   test('0.1 on the simulator', released_cuda, suite: 'simulator')

@@ -1,4 +1,4 @@
-#include "../../engine/cuda/signature.h"
+#include "stepgraph/internal/kernel_symbol.h"
 
 #include "testing.h"
 

@@ -1,9 +1,9 @@
-#include "policy.h"
+#include "stepgraph/internal/policy.h"
 
 #include <cmath>
 #include <random>
 
-#include "bookkeeper.h"
+#include "stepgraph/internal/ledger_writer.h"
 #include "testing.h"
 
 namespace stepgraph::internal {

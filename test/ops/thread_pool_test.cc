@@ -1,11 +1,11 @@
-#include "kernels/cpu_pool.h"
+#include "stepgraph/internal/ops/thread_pool.h"
 
 #include <limits>
 #include <random>
 #include <thread>
 
-#include "gemm.h"
 #include "stepgraph/engine/cpu.h"
+#include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/ops/runtime.h"
 #include "testing.h"
 

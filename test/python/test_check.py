@@ -9,8 +9,8 @@ import numpy
 import stepgraph
 import torch
 from stepgraph.torch import check, graphed
-from stepgraph.torch._hazards import Hazards
-from stepgraph.torch._scope import Scope
+from stepgraph.torch._audit.hazards import Hazards
+from stepgraph.torch._key.tracked_state import Scope
 from support import DEVICE, Quiet, batches, marked_line, mlp, on_stand_in, training_step
 from torch import nn
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 from unittest import mock
 
 import stepgraph
@@ -165,7 +164,6 @@ class Failures(OnGpu):
                 step(torch.ones(1))"""
         done = subprocess.run(
             [sys.executable, "-B", "-c", program],
-            cwd=Path(__file__).parent,
             capture_output=True,
             text=True,
             timeout=300,

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 from stepgraph.torch import graphed
-from stepgraph.torch._gradients import buffer_of
+from stepgraph.torch._runtime.gradient_buffers import buffer_of
 from support import DEVICE, OnGpu, on_cuda
 from torch import nn
 

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 
+from cli_testing import REFERENCE, ProgramTest, case, once, read_safetensors, simulated
 from launching import LIMIT_S, mpirun
-from support import REFERENCE, ProgramTest, case, once, read_safetensors, simulated
 from test_reference import CASES, ReferenceTest
 
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <random>
 
-#include "bookkeeper.h"
 #include "stepgraph/internal/buckets.h"
+#include "stepgraph/internal/ledger_writer.h"
 #include "stepgraph/internal/sweep.h"
 #include "stepgraph/report/saved.h"
 #include "testing.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "bookkeeper.h"
+#include "stepgraph/internal/ledger_writer.h"
 #include "stepgraph/report/export.h"
 #include "testing.h"
 

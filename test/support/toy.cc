@@ -1,6 +1,6 @@
 #include "toy.h"
 
-#include "launch.h"
+#include "stepgraph/internal/ops/launch.h"
 #include "toy_kernels.h"
 
 namespace stepgraph::toy {

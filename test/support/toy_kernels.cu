@@ -1,5 +1,5 @@
-#include "kernels/cuda_threads.cuh"
 #include "raw_kernels.h"
+#include "stepgraph/internal/ops/cuda_threads.cuh"
 #include "toy_kernels.h"
 
 namespace stepgraph::kernels {

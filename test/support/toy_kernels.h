@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/kernel.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 // Small kernels that stand for a user's own.
 namespace stepgraph::kernels {

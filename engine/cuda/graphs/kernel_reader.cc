@@ -9,7 +9,7 @@
 
 #include "driver.h"
 #include "owned.h"
-#include "signature.h"
+#include "stepgraph/internal/kernel_symbol.h"
 
 namespace stepgraph::cuda {
 namespace {

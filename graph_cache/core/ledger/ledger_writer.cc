@@ -1,4 +1,4 @@
-#include "bookkeeper.h"
+#include "stepgraph/internal/ledger_writer.h"
 
 #include <absl/strings/str_format.h>
 

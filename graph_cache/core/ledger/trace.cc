@@ -6,7 +6,7 @@
 #include <cmath>
 #include <map>
 
-#include "profile_window.h"
+#include "stepgraph/internal/profile_window.h"
 
 namespace stepgraph {
 namespace {

@@ -1,4 +1,4 @@
-#include "key.h"
+#include "stepgraph/internal/key.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>

@@ -1,4 +1,4 @@
-#include "policy.h"
+#include "stepgraph/internal/policy.h"
 
 #include <algorithm>
 #include <utility>

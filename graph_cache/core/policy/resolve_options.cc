@@ -1,4 +1,4 @@
-#include "resolve.h"
+#include "stepgraph/internal/resolve_options.h"
 
 #include <algorithm>
 #include <cstdlib>

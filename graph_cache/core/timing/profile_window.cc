@@ -1,4 +1,4 @@
-#include "profile_window.h"
+#include "stepgraph/internal/profile_window.h"
 
 #include <atomic>
 #include <cstdlib>

@@ -1,4 +1,4 @@
-#include "flights.h"
+#include "stepgraph/internal/step_timer.h"
 
 #include <limits>
 #include <utility>

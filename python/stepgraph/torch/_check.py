@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from . import _audit, _blame, _gradients, _harness, _refusals
+from ._audit import source_location, unsupported
+from ._audit.audit import Audit, summary
+from ._audit.hazards import Hazards
+from ._audit.op_recorder import Tape, View, leaves
 from ._graphed import Graphed, KeyFunction, device_of
-from ._harness import Outcome
-from ._hazards import Hazards
-from ._scaling import state_tensors
-from ._scope import Models, Optimizers, Scope
-from ._signature import Call, Circumstances
-from ._tape import Tape, View, leaves
+from ._key.arguments import Call, Circumstances
+from ._key.tracked_state import Models, Optimizers, Scope
+from ._optim.overflow import state_tensors
+from ._runtime import call_step, gradient_buffers
+from ._runtime.call_step import Outcome
 from ._undo import Undo
 
 # A shape is given this many more calls to settle: to make its gradients, state and first record.
@@ -67,7 +69,7 @@ class _Recording:
 
 @dataclass
 class _Known:
-    audit: _audit.Audit = field(default_factory=_audit.Audit)
+    audit: Audit = field(default_factory=Audit)
     recording: _Recording | None = None
 
 
@@ -136,18 +138,18 @@ class _Rehearsal:
         scope = self._scope
         if refusal := call.refusal(scope.function):
             raise _core.Error(refusal)
-        _gradients.gather(scope.parameters, from_outside=True)
+        gradient_buffers.gather(scope.parameters, from_outside=True)
         scope.refresh()
         now = self._circumstances.now(call, self._device.type)
         known = self._known.setdefault((call.signature, scope.watch.flags(), now), _Known())
         expected = self._replay(known, call) if known.recording else None
 
-        inputs = _harness.buffers_for(call, self._device)
+        inputs = call_step.buffers_for(call, self._device)
         _fill(inputs, call)
         hazards = Hazards(scope, self._device, inputs, rehearsal=True)
         hazards.tape.before_write = self.undo.save
         try:
-            outcome = _harness.run(scope, call, inputs, hazards, on_stranger=_refuse)
+            outcome = call_step.run(scope, call, inputs, hazards, on_stranger=_refuse)
         finally:
             self.generators[:0] = reversed(hazards.generators)
             for tensor, (_, gradient) in hazards.strangers.items():
@@ -157,7 +159,7 @@ class _Rehearsal:
             known.audit.started = True
             return
         if problems := known.audit.review(scope, hazards, outcome):
-            raise _core.Error(f"the step cannot be replayed.\n{_audit.summary(problems)}")
+            raise _core.Error(f"the step cannot be replayed.\n{summary(problems)}")
         self.warnings |= hazards.warnings
         for where, fault in () if outcome.made_state else hazards.gpu_faults.items():
             self.objections[f"{where}: on a GPU, {fault}"] = None
@@ -217,7 +219,7 @@ def _agree(replayed: Tensor, eager: Tensor) -> bool:
 
 
 def _refuse(problem: str) -> None:
-    raise _core.Error(f"the step cannot be replayed.\n{_blame.here()}: {problem}")
+    raise _core.Error(f"the step cannot be replayed.\n{source_location.here()}: {problem}")
 
 
 def _fill(buffers: list[Tensor], call: Call) -> None:
@@ -271,7 +273,7 @@ def check(
         circumstances = circumstances if key else step._circumstances
         step = step._scope.function
     scope = Scope(step, model, optimizer)
-    _refusals.require_no_collectives(scope.modules)
+    unsupported.require_no_collectives(scope.modules)
     if any(map(torch.nn.parameter.is_lazy, scope.parameters)):
         raise _core.Error("check could not undo a lazy module's first call. Make that call first")
     calls = _calls(step, batches)

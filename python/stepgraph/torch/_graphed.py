@@ -7,10 +7,10 @@ import torch
 from .. import _core, _keys, _tree
 from .._report import Report
 from .._window import Window
-from . import _gpu
-from ._replayer import Limits, Replayer
-from ._scope import REQUIRES_GRAD, Models, Optimizers, Scope
-from ._signature import Call, Circumstances
+from ._key.arguments import Call, Circumstances
+from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, Scope
+from ._runtime import shared_gpu
+from ._runtime.replayer import Limits, Replayer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -123,7 +123,7 @@ class Graphed(Generic[P, R]):
             self._runner.invalidate("invalidate() was called")
 
     def _move_to(self, device: torch.device) -> None:
-        if _gpu.is_gpu(device):
+        if shared_gpu.is_gpu(device):
             self._runner = Replayer(self._scope, self._circumstances, device, self._limits)
         else:
             self._scope.refresh()
@@ -134,7 +134,7 @@ class Graphed(Generic[P, R]):
 
 def device_of(args: object, kwargs: object, last: torch.device | None = None) -> torch.device:
     """Where a step without parameters runs: on the first GPU that its arguments were on."""
-    if last is not None and _gpu.is_gpu(last):
+    if last is not None and shared_gpu.is_gpu(last):
         return last
     leaves: list[Any] = []
     _tree.flatten((args, kwargs), leaves)

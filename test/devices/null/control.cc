@@ -6,7 +6,7 @@
 #include <utility>
 #include <variant>
 
-#include "memory.h"
+#include "cuda_sim/rules/memory.h"
 #include "null.h"
 
 using namespace cuda_sim;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "memory.h"
+#include "cuda_sim/rules/memory.h"
 #include "null.h"
 
 namespace cuda_sim {

@@ -37,7 +37,7 @@ def environment(build):
     cudnn = re.search(r"nvidia-cudnn\S*? ?\(?==(\d+)\.(\d+)\.(\d+)", needs)
     if not cudnn:
         sys.exit("null device: the installed PyTorch is not one of its CUDA wheels")
-    library = build / "test/null_device/libnull-device.so"
+    library = build / "test/devices/null/libnull-device.so"
     folder = library.parent / f"torch-{importlib.metadata.version('torch')}"
     done = folder / "done"
     inputs = [library, HERE / "stubs.py", stubs.RULES / "properties.cc"]

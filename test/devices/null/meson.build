@@ -6,9 +6,9 @@ null_device_lib = shared_library(
   'driver.cc',
   'kernels.cc',
   'libraries.cc',
-  link_whole: sim_rules_lib,
-  include_directories: [sim_inc, sim_rules_inc],
-  dependencies: cuda_headers_dep,
+  link_whole: rules_lib,
+  dependencies: rules_dep,
   override_options: {'b_lundef': false},
 )
 alias_target('null-device', null_device_lib)
+null_device_launcher = ['-B', files('launch.py'), '--build', meson.project_build_root()]

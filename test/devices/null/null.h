@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "launch.h"
-#include "machine.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/machine.h"
 
 namespace cuda_sim {
 

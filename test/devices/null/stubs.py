@@ -9,7 +9,7 @@ import re
 import subprocess
 from pathlib import Path
 
-RULES = Path(__file__).resolve().parents[1] / "cuda_sim/rules"
+RULES = Path(__file__).resolve().parents[1] / "rules"
 NVIDIA_FILE = re.compile(r"lib(cu|nv|nccl)")
 NVIDIA_FUNCTION = re.compile(
     r"__cuda|cu[A-Z]|cu(da|blas|dnn|fft|pti|rand|sol|sparse)|nv|p?nccl|_Z\d+n[vc]"
@@ -76,7 +76,7 @@ def build(torch, toolkit, null_device, folder):
 
     folder.mkdir(parents=True, exist_ok=True)
     own = folder / "properties.o"
-    includes = [f"-isystem{each}" for each in headers] + [f"-I{RULES.parent / 'include'}"]
+    includes = [f"-isystem{each}" for each in headers] + [f"-I{RULES / 'include'}"]
     output("c++", "-std=c++20", "-fPIC", "-c", *includes, RULES / "properties.cc", "-o", own)
     defined = symbols(null_device, "--defined-only") | set(
         output("nm", "--defined-only", own).split()

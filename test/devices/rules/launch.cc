@@ -1,4 +1,4 @@
-#include "launch.h"
+#include "cuda_sim/rules/launch.h"
 
 #include <cuda.h>
 
@@ -6,8 +6,8 @@
 #include <cstring>
 #include <map>
 
-#include "machine.h"
-#include "memory.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
 
 namespace cuda_sim {
 namespace {

@@ -1,12 +1,12 @@
-#include "machine.h"
+#include "cuda_sim/rules/machine.h"
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
 
-#include "memory.h"
-#include "streams.h"
+#include "cuda_sim/rules/memory.h"
+#include "cuda_sim/rules/streams.h"
 
 namespace cuda_sim {
 namespace {

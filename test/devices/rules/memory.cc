@@ -1,4 +1,4 @@
-#include "memory.h"
+#include "cuda_sim/rules/memory.h"
 
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include <cstring>
 #include <utility>
 
-#include "machine.h"
+#include "cuda_sim/rules/machine.h"
 
 namespace cuda_sim {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "machine.h"
+#include "cuda_sim/rules/machine.h"
 
 using namespace cuda_sim;
 

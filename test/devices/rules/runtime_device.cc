@@ -5,8 +5,8 @@
 #include <cstring>
 #include <utility>
 
-#include "machine.h"
-#include "streams.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/streams.h"
 
 using namespace cuda_sim;
 

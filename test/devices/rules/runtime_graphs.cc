@@ -4,9 +4,9 @@
 #include <array>
 #include <variant>
 
-#include "launch.h"
-#include "machine.h"
-#include "streams.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/streams.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the toolkit's name for it.
 struct CUgraphExec_st {

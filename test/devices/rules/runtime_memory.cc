@@ -4,9 +4,9 @@
 #include <cstring>
 #include <vector>
 
-#include "machine.h"
-#include "memory.h"
-#include "streams.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
+#include "cuda_sim/rules/streams.h"
 
 using namespace cuda_sim;
 

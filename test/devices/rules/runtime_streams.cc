@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "machine.h"
-#include "memory.h"
-#include "streams.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
+#include "cuda_sim/rules/streams.h"
 
 using namespace cuda_sim;
 

@@ -1,6 +1,6 @@
-#include "streams.h"
+#include "cuda_sim/rules/streams.h"
 
-#include "machine.h"
+#include "cuda_sim/rules/machine.h"
 
 namespace cuda_sim {
 namespace {

@@ -1,11 +1,11 @@
-#include "work.h"
+#include "cuda_sim/rules/work.h"
 
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
 
-#include "machine.h"
-#include "memory.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
 
 namespace cuda_sim {
 

@@ -6,9 +6,9 @@
 #include <map>
 #include <string_view>
 
-#include "launch.h"
-#include "machine.h"
-#include "memory.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
 
 using namespace cuda_sim;
 

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "machine.h"
+#include "cuda_sim/rules/machine.h"
 
 // The sanitizer's runtime defines these where it is linked.
 #pragma weak __sanitizer_start_switch_fiber

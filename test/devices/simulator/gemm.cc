@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#include "launch.h"
-#include "memory.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/memory.h"
 
 namespace cuda_sim {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "machine.h"
-#include "streams.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/streams.h"
 
 namespace cuda_sim {
 

@@ -1,6 +1,6 @@
 // Takes the place of the back end's own file, so that its ledger reads the virtual clock.
 
-#include "host_clock.h"
+#include "stepgraph/internal/host_clock.h"
 
 #include "cuda_sim/control.h"
 

@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
-#include "launch.h"
-#include "machine.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/machine.h"
 #include "symbols.h"
 #include "threads.h"
 

@@ -8,9 +8,9 @@
 #include <cstring>
 #include <memory>
 
-#include "launch.h"
-#include "machine.h"
-#include "memory.h"
+#include "cuda_sim/rules/launch.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): NCCL's name for it.
 struct ncclComm {

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "cuda_sim/device.h"
+#include "cuda_sim/rules/machine.h"
+#include "cuda_sim/rules/memory.h"
 #include "fiber.h"
-#include "machine.h"
-#include "memory.h"
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier, *-c-arrays)
 uint3 threadIdx;

@@ -13,8 +13,8 @@ import weakref
 from unittest import mock
 
 import torch
-from stepgraph.torch import _capture, _gpu
-from stepgraph.torch._tape import Tape
+from stepgraph.torch._audit.op_recorder import Tape
+from stepgraph.torch._runtime import capture, shared_gpu
 from stepgraph.torch._undo import Undo
 
 REPLAY_MS = 2.0
@@ -248,8 +248,8 @@ def installed():
     """While it is, stepgraph takes the CPU for a GPU."""
     global device
     device = Device()
-    _gpu.gpu_of.cache_clear()
-    _capture._KEEPERS.clear()
+    shared_gpu.gpu_of.cache_clear()
+    capture._KEEPERS.clear()
     profiler = {name: lambda name=name: device.calls.append(name) for name in ("start", "stop")}
     with (
         mock.patch.multiple(torch.cuda, **{each.__name__: each for each in REPLACED}),
@@ -266,7 +266,7 @@ def installed():
         mock.patch.object(torch.Tensor, "record_stream", lambda self, stream: None),
         # A pinned tensor is one that a test wants treated as the host's.
         mock.patch.multiple(
-            _gpu,
+            shared_gpu,
             is_gpu=lambda _: True,
             is_on_host=lambda x: hasattr(x, "pinned"),
             own_stream=Stream,

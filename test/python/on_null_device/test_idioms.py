@@ -3,9 +3,10 @@
 import numpy
 import stepgraph
 import torch
-from stepgraph.torch import _capture, _gpu, check
-from stepgraph.torch._audit import Audit
-from stepgraph.torch._memory import Pool
+from stepgraph.torch import check
+from stepgraph.torch._audit.audit import Audit
+from stepgraph.torch._runtime import capture, shared_gpu
+from stepgraph.torch._runtime.memory import Pool
 from support import Quiet
 from torch.distributions import Categorical, Normal
 from torch.nn import functional
@@ -94,11 +95,11 @@ def passes_check(idiom):
 def can_be_captured(idiom):
     """With no audit before it."""
     step, batch, _ = step_and_batch(idiom, "cuda")
-    gpu = _gpu.gpu_of(batch[0].device)
+    gpu = shared_gpu.gpu_of(batch[0].device)
     with torch.autograd.set_multithreading_enabled(False):
         step(*batch)
         try:
-            _capture.capture(gpu, Pool(), lambda: step(*batch), Audit(), [], print)
+            capture.capture(gpu, Pool(), lambda: step(*batch), Audit(), [], print)
         except RuntimeError:
             return False
     return True

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-BUNDLE = Path(__file__).resolve().parents[2]
+BUNDLE = Path(__file__).resolve().parents[3]
 ON_GPU = os.environ["STEPGRAPH_TEST_DEVICE"] == "cuda"
 REPORT = Path(os.environ["STEPGRAPH_RESULTS"], "mlp.json")
 

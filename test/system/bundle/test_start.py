@@ -7,7 +7,7 @@ import sys
 import unittest
 from pathlib import Path
 
-BUNDLE = Path(__file__).resolve().parents[2]
+BUNDLE = Path(__file__).resolve().parents[3]
 
 
 class Start(unittest.TestCase):

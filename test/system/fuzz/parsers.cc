@@ -6,12 +6,12 @@
 #include <map>
 #include <string>
 
-#include "checkpoint.h"
-#include "data/loader.h"
-#include "data/provider.h"
-#include "parse.h"
-#include "signature.h"
 #include "stepgraph/engine/error.h"
+#include "stepgraph/internal/cli/checkpoint.h"
+#include "stepgraph/internal/cli/loader.h"
+#include "stepgraph/internal/cli/parse.h"
+#include "stepgraph/internal/cli/provider.h"
+#include "stepgraph/internal/kernel_symbol.h"
 #include "stepgraph/internal/profiling.h"
 #include "stepgraph/internal/sweep.h"
 

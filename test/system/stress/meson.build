@@ -1,2 +1,2 @@
-soak = executable('soak', 'soak.cc', dependencies: report_dep)
+soak = executable('soak', 'soak.cc', dependencies: api_dep)
 test('soak', soak, args: '200000', suite: 'host', timeout: 300)

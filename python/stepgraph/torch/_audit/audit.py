@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _keys
-from ._harness import Outcome
-from ._hazards import Hazards
-from ._lookout import derived_weights, where_read
-from ._scope import Scope
-from ._signature import is_plain
-from ._tape import Op, Tape, View, aten, leaves
+from ... import _keys
+from .._key.arguments import is_plain
+from .._key.change_watcher import derived_weights, where_read
+from .._key.tracked_state import Scope
+from .._runtime.call_step import Outcome
+from .hazards import Hazards
+from .op_recorder import Op, Tape, View, aten, leaves
 
 _MOST_SHOWN = 5
 _OTHER_OPS = (

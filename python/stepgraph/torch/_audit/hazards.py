@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._core import Error
-from . import _blame, _spying
-from ._placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
-from ._refusals import COLLECTIVE_REMEDY
-from ._scope import Scope
-from ._tape import Tape, aten, tensors_in, written_by
-from ._undo import replaced
+from ..._core import Error
+from .._key.tracked_state import Scope
+from .._undo import replaced
+from . import interception, source_location
+from .op_recorder import Tape, aten, tensors_in, written_by
+from .placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
+from .unsupported import COLLECTIVE_REMEDY
 
 _READ = (
     "the step reads a tensor on the host ({}), and a replay runs no Python. Return the tensor and "
@@ -58,14 +58,14 @@ _DEPEND_ON_MODE = ("dropout", "batch_norm", "instance_norm")
 
 
 def _read_by_item() -> str:
-    for file in _blame.torch_files():
+    for file in source_location.torch_files():
         if file in _REMEDIES:
             return f"the step reads a tensor on the host, as {_REMEDIES[file]}"
     return _READ.format(".item(), or a tensor used as a number or in an `if`")
 
 
 def _is_in_builtin_optimizer() -> bool:
-    return any(file.startswith("optim/") for file in _blame.torch_files()[:1])
+    return any(file.startswith("optim/") for file in source_location.torch_files()[:1])
 
 
 def _host_generators() -> tuple[object, object]:
@@ -117,7 +117,7 @@ class Hazards(TorchFunctionMode):
         self._excused = False
 
     def blame(self, problem: str, where: str | None = None) -> None:
-        where = where or _blame.here() or self.tape.where
+        where = where or source_location.here() or self.tape.where
         version = getattr(sys.modules.get("transformers"), "__version__", "")
         if "(in transformers/" in where and version.startswith("4."):
             problem += _OLD_TRANSFORMERS
@@ -130,13 +130,15 @@ class Hazards(TorchFunctionMode):
         drawn = _host_generators()
         with (
             uncompiled,
-            _spying.pretended_capture(),
-            _spying.waits_reported(self._device, lambda: self.blame(self._suspect or UNKNOWN_WAIT)),
-            _spying.stream_switches_reported(lambda: setattr(self, "switches_streams", True)),
-            _spying.extension_calls_reported(
+            interception.pretended_capture(),
+            interception.waits_reported(
+                self._device, lambda: self.blame(self._suspect or UNKNOWN_WAIT)
+            ),
+            interception.stream_switches_reported(lambda: setattr(self, "switches_streams", True)),
+            interception.extension_calls_reported(
                 self._device, lambda: setattr(self, "calls_foreign_code", True)
             ),
-            _spying.seeding_reported(lambda: self.blame(_RESEED)),
+            interception.seeding_reported(lambda: self.blame(_RESEED)),
             replaced(self.tape, observer=self._observe),
             self,
             self.tape,
@@ -147,8 +149,8 @@ class Hazards(TorchFunctionMode):
                 if "no rule registered" not in str(error):
                     raise
                 raise Error(
-                    f"{_blame.source_of(error)}: this version of PyTorch cannot audit an op that "
-                    "takes functions, such as flex_attention. Use a newer one"
+                    f"{source_location.source_of(error)}: this version of PyTorch cannot audit an "
+                    "op that takes functions, such as flex_attention. Use a newer one"
                 ) from error
         for tensor, (where, _) in self.strangers.items():
             if tensor.grad is not None:
@@ -177,19 +179,23 @@ class Hazards(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]
-        if name in _HANDS_OUT and not _blame.called_by_plumbing():
+        if name in _HANDS_OUT and not source_location.called_by_plumbing():
             self.calls_foreign_code = True
-        elif name in _READS and self._is_on_device(args[0]) and not _blame.called_by_plumbing():
+        elif (
+            name in _READS
+            and self._is_on_device(args[0])
+            and not source_location.called_by_plumbing()
+        ):
             self.blame(_READ.format("print" if name in ("__repr__", "__format__") else name))
         elif any(word in name for word in _DEPEND_ON_MODE):
-            module = _blame.calling_module()
+            module = source_location.calling_module()
             if module is not None and id(module) not in self._known:
                 self.blame(
                     f"the step uses a {type(module).__name__} that is not in model=, so train() "
                     "and eval() would go unnoticed. Add its module to model=, which takes a list"
                 )
         if name in ("prod", "cumprod") and torch.is_grad_enabled() and args[0].requires_grad:
-            self._product = (_PRODUCT.format(name), _blame.here() or self.tape.where)
+            self._product = (_PRODUCT.format(name), source_location.here() or self.tape.where)
         self.ran_backward |= name in ("backward", "grad")
         # Only on a CPU does one_hot check its classes by reading them.
         classes = kwargs.get("num_classes", args[-1] if args else None) if name == "one_hot" else 0
@@ -208,7 +214,7 @@ class Hazards(TorchFunctionMode):
 
     def _note_gpu_fault(self, fault: str | None) -> None:
         # PyTorch's optimizers take other paths on a CPU, and are known to work on a GPU.
-        if fault and (where := _blame.here()) and not _is_in_builtin_optimizer():
+        if fault and (where := source_location.here()) and not _is_in_builtin_optimizer():
             self.gpu_faults.setdefault(where, fault)
 
     def _observe(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -220,7 +226,7 @@ class Hazards(TorchFunctionMode):
         if self._stream is not None:
             self.switches_streams |= torch.cuda.current_stream(self._device) != self._stream
         if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
-            self.scalers += _blame.callers(torch.amp.GradScaler)
+            self.scalers += source_location.callers(torch.amp.GradScaler)
         wait = wait_in_op(func, args, list(filter(self._is_on_device, tensors)))
         self._suspect = self._suspect or wait
         if self._placement:
@@ -234,7 +240,7 @@ class Hazards(TorchFunctionMode):
         own = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator))
         self.generators += [(generator, generator.get_state()) for generator in own]
         sets_rate = any(id(tensor) in self._settings for tensor in written_by(func, args, kwargs))
-        if sets_rate and "optim/lr_scheduler.py" in _blame.torch_files():
+        if sets_rate and "optim/lr_scheduler.py" in source_location.torch_files():
             self.blame(
                 "a replay runs no Python, so step the scheduler outside the graphed function"
             )

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from . import _blame
-from ._hooks import collector_watched
-from ._undo import replaced
+from .._hooks import collector_watched
+from .._undo import replaced
+from . import source_location
 
 _WAIT_WARNING = "called a synchronizing CUDA operation"
 _PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
@@ -120,7 +120,7 @@ def pretended_capture() -> contextlib.AbstractContextManager[None]:
 
     def is_current_stream_capturing() -> bool:
         # An optimizer that was not declared would raise in mid-step.
-        asks_to_refuse = _blame.torch_files()[:1] == ["optim/optimizer.py"]
+        asks_to_refuse = source_location.torch_files()[:1] == ["optim/optimizer.py"]
         return (threading.get_ident() == thread and not asks_to_refuse) or really()
 
     return replaced(torch.cuda, is_current_stream_capturing=is_current_stream_capturing)

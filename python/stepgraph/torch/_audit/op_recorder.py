@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import _blame
+from . import source_location
 
 aten = torch.ops.aten
 Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
@@ -127,14 +127,14 @@ class Tape(TorchDispatchMode):
         if (
             func is aten.clone.default
             and args[0].dtype is torch.uint8
-            and _blame.torch_files().count("cuda/random.py")
+            and source_location.torch_files().count("cuda/random.py")
         ):
             return func(*args, **kwargs)  # A generator's state, which is no part of the step.
         if torch.is_inference_mode_enabled():  # Where composite ops arrive whole.
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        self.where = _blame.here() or self.where
+        self.where = source_location.here() or self.where
         if self.observer:
             self.observer(func, args, kwargs)
         if func is aten.lift_fresh.default:

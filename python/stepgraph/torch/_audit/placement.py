@@ -14,7 +14,7 @@ import torch
 import torch.utils._device
 from torch import Tensor
 
-from ._tape import leaves, tensors_in
+from .op_recorder import leaves, tensors_in
 
 UPLOAD = (
     "the step copies from the host to the device, which a graph cannot repeat. Make the tensor "

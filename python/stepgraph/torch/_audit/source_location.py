@@ -16,9 +16,10 @@ import torch
 
 T = TypeVar("T")
 
-_OURS = f"{Path(__file__).parent.parent}{os.sep}"
+_PACKAGE = Path(__file__).parents[2]
+_OURS = f"{_PACKAGE}{os.sep}"
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
-_HARNESS = str(Path(__file__).with_name("_harness.py"))
+_CALL_STEP = str(_PACKAGE / "torch/_runtime/call_step.py")
 
 
 @functools.cache
@@ -35,7 +36,7 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
     library = None
     for frame, line in places:
         file = frame.f_code.co_filename
-        if file == _HARNESS:
+        if file == _CALL_STEP:
             break
         if _is_plumbing(file):
             continue
@@ -53,7 +54,7 @@ def here() -> str | None:
 def torch_files() -> list[str]:
     """Those of PyTorch's Python files that the step is in now, by their paths within it."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    inside = itertools.takewhile(lambda file: file != _HARNESS, files)
+    inside = itertools.takewhile(lambda file: file != _CALL_STEP, files)
     return [file.removeprefix(_TORCH) for file in inside if file.startswith(_TORCH)]
 
 
@@ -80,7 +81,7 @@ def callers(kind: type[T]) -> list[T]:
 
 def calling_module() -> torch.nn.Module | None:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if frame.f_code.co_filename == _HARNESS:
+        if frame.f_code.co_filename == _CALL_STEP:
             break
         if frame.f_code.co_name == "forward":
             module = frame.f_locals.get("self")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch.optim import Optimizer
 
-from .._core import Error
+from ..._core import Error
 
 _STEP_OUTSIDE = (
     "Leave it out of optimizer=, graph only the forward and backward passes, and call "

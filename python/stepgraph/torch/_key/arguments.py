@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import _core, _keys, _tree
+from ... import _core, _keys, _tree
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, slice, range, type(...))
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.memory_format)

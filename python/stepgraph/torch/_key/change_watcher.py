@@ -12,8 +12,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from .. import _core
-from ._signature import is_plain
+from ... import _core
+from .arguments import is_plain
 
 _DEEPEST = 4  # Attributes or items to follow from a variable.
 _MOST_ITEMS = 16  # Of a longer list or dict, only the length and the named items are watched.

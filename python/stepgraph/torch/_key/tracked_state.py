@@ -7,10 +7,11 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from .. import _core, _keys
-from . import _gradients, _refusals
-from ._lookout import Lookout
-from ._settings import Settings
+from ... import _core, _keys
+from .._audit import unsupported
+from .._optim.hyperparameters import Settings
+from .._runtime import gradient_buffers
+from .change_watcher import Lookout
 
 T = TypeVar("T")
 Models = nn.Module | Iterable[nn.Module] | None
@@ -55,7 +56,7 @@ class Scope:
         self.optimizers = _listed(optimizer, Optimizer, "optimizer")
         self.settings = Settings(self.optimizers)
         self.ignored: set[str] = set()  # What the step changes itself.
-        self.gradient_moves = _gradients.Moves()
+        self.gradient_moves = gradient_buffers.Moves()
         self.refresh()
 
     def refresh(self) -> None:
@@ -66,7 +67,7 @@ class Scope:
             [parameter for model in self.models for parameter in model.parameters()]
             + [parameter for group in groups for parameter in group["params"]]
         )
-        self._buffers = [_gradients.buffer_of(parameter) for parameter in self.parameters]
+        self._buffers = [gradient_buffers.buffer_of(parameter) for parameter in self.parameters]
         lookout = self._lookout = Lookout(self.ignored)
         self.watch = lookout.watch
         for parameter, buffer in zip(self.parameters, self._buffers, strict=True):
@@ -77,13 +78,15 @@ class Scope:
         for index, model in enumerate(self.models):
             lookout.model("model" if len(self.models) == 1 else f"model[{index}]", model)
         for optimizer in self.optimizers:
-            _refusals.require_capturable(optimizer)
+            unsupported.require_capturable(optimizer)
             lookout.optimizer(optimizer)
         for place, group in self.settings.places():
             if place not in self.settings.live:
                 lookout.item(f'param_groups["{place[2]}"]', group, place[2])
         lookout.function(self.function)
-        _refusals.require_no_graphs_of_their_own([self.function, *self.modules, *lookout.variables])
+        unsupported.require_no_graphs_of_their_own(
+            [self.function, *self.modules, *lookout.variables]
+        )
 
     def changes(self) -> list[str]:
         return self._lookout.changes()

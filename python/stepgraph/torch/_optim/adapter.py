@@ -13,11 +13,11 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from ._hooks import untraced
-from ._live import LiveScalars
-from ._scaling import can_fuse, skipped_on_overflow, state_tensors
-from ._settings import Group, Live, Settings
-from ._undo import replaced
+from .._hooks import untraced
+from .._undo import replaced
+from .hyperparameters import Group, Live, Settings
+from .overflow import can_fuse, skipped_on_overflow, state_tensors
+from .scalar_rewrite import LiveScalars
 
 Blame = Callable[[str], None]
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ._undo import replaced
+from .._undo import replaced
 
 # Tensors are saved in groups of about this many elements, with a few kernels for each group.
 _GROUP_ELEMENTS = 1 << 24

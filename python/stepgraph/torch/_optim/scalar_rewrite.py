@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._settings import Live
+from .hyperparameters import Live
 
 _COMPARISONS = {"eq", "ne", "gt", "lt", "ge", "le"}
 # By operation: the keyword of its factor, and the operand that this multiplies.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _tree
-from . import _gradients
-from ._hazards import Hazards
-from ._optimizers import Adapter, Blame, without_waits
-from ._scope import Scope
-from ._signature import Call, is_plain
+from ... import _tree
+from .._audit.hazards import Hazards
+from .._key.arguments import Call, is_plain
+from .._key.tracked_state import Scope
+from .._optim.adapter import Adapter, Blame, without_waits
+from . import gradient_buffers
 
 
 class Outcome(NamedTuple):
@@ -77,7 +77,7 @@ def run(
         # On this thread, so that optimizers in backward hooks are seen, and have a line to blame.
         one_thread = torch.autograd.set_multithreading_enabled(False)
         was_used = hazards.tape.has_used if hazards else lambda buffer: True
-        early = _gradients.gathered_early(scope.parameters, was_used)
+        early = gradient_buffers.gathered_early(scope.parameters, was_used)
         with (
             one_thread,
             _own_casts(),
@@ -85,7 +85,7 @@ def run(
             adapted if adapt else without_waits(scope.optimizers),
         ):
             node = _tree.flatten(scope.function(*args, **kwargs), leaves)
-        _gradients.gather(scope.parameters)
+        gradient_buffers.gather(scope.parameters)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
         if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
             hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""

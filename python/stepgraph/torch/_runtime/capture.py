@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .._core import Error
-from . import _blame, _gpu
-from ._audit import Audit
-from ._gpu import Gpu
-from ._leaves import fresh_leaves
-from ._memory import Pool
-from ._tape import tensors_in
+from ..._core import Error
+from .._audit import source_location
+from .._audit.audit import Audit
+from .._audit.op_recorder import tensors_in
+from . import shared_gpu
+from .fresh_leaves import fresh_leaves
+from .memory import Pool
+from .shared_gpu import Gpu
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class _OnlyCapturedWork(TorchDispatchMode):
         works = works and not func.__name__.startswith(("empty", "record_stream"))
         if (
             works
-            and any(map(_gpu.is_gpu, devices))
+            and any(map(shared_gpu.is_gpu, devices))
             and not torch.cuda.is_current_stream_capturing()
         ):
             raise Error(f"{func.__name__} is on a stream that is not part of the capture")
@@ -85,7 +86,7 @@ def capture(
             stack.enter_context(fresh_leaves(parameters))
             # The guard would make another thread's uploads fail, so beside one it needs a reason.
             if audit.calls_foreign_code or threading.active_count() == 1:
-                stack.enter_context(_gpu.default_stream_guard(unguarded))
+                stack.enter_context(shared_gpu.default_stream_guard(unguarded))
             else:
                 unguarded("other threads were running")
             if audit.switches_streams:
@@ -112,7 +113,7 @@ def _discard_unfinished_backward() -> None:
 
 def explain(error: RuntimeError, audit: Audit) -> str:
     text = str(error)
-    where = _blame.source_of(error) or "the step"
+    where = source_location.source_of(error) or "the step"
     remedy = _WAIT
     if "not part of the capture" in text:
         remedy = _JOIN

@@ -18,9 +18,9 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from .._core import Error
-from ._hooks import untraced
-from ._memory import LARGE_TENSOR
+from ..._core import Error
+from .._hooks import untraced
+from .memory import LARGE_TENSOR
 
 _BOXES = WeakTensorKeyDictionary()
 

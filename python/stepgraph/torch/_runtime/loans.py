@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from ._audit import Audit
-from ._gradients import Box, buffer_of, hide_buffer, is_unseen, refill
-from ._hooks import collector_watched, untraced
-from ._memory import LARGE_TENSOR
+from .._audit.audit import Audit
+from .._hooks import collector_watched, untraced
+from .gradient_buffers import Box, buffer_of, hide_buffer, is_unseen, refill
+from .memory import LARGE_TENSOR
 
 
 def _lendable(parameters: Sequence[Tensor]) -> list[Tensor]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _keys
+from ... import _keys
 
 Shapes = list[tuple[int, ...]]
 

@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _core, _keys
-from .._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
-from .._window import Window
-from . import _audit, _blame, _capture, _gpu, _gradients, _harness, _loans, _refusals, _spying
-from ._flights import Flights
-from ._harness import Outcome
-from ._hazards import Hazards
-from ._memory import Demand, Pool, Tenant, borrowed
-from ._scope import GRADIENT_ELSEWHERE, Effects, Scope
-from ._signature import Call, Circumstances
+from ... import _core, _keys
+from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
+from ..._window import Window
+from .._audit import interception, source_location, unsupported
+from .._audit.audit import Audit, summary
+from .._audit.hazards import Hazards
+from .._flights import Flights
+from .._key.arguments import Call, Circumstances
+from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, Scope
+from . import call_step, capture, gradient_buffers, loans, shared_gpu
+from .call_step import Outcome
+from .memory import Demand, Pool, Tenant, borrowed
 
 # Graphs that were dropped this many times running, before any replay, are not going to settle.
 _RESTLESS = 8
@@ -50,7 +52,7 @@ class _Known:
     key: _core.Key
     refusal: str  # Of its arguments; empty if there is none.
     kind: Hashable  # All of it but the tensors' sizes.
-    audit: _audit.Audit = field(default_factory=_audit.Audit)
+    audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
     # Its capture ran out of memory with the device to itself: once, and then again with a loan.
     needs_loan: bool = False
@@ -62,7 +64,7 @@ class _Graph(NamedTuple):
     inputs: list[Tensor]
     outcome: Outcome
     effects: Effects
-    audit: _audit.Audit
+    audit: Audit
     pool: Pool
 
 
@@ -82,7 +84,7 @@ class Replayer:
         self, scope: Scope, circumstances: Circumstances, device: torch.device, limits: Limits
     ) -> None:
         scope.refresh()
-        _refusals.require_no_collectives(scope.modules)
+        unsupported.require_no_collectives(scope.modules)
         if elsewhere := {str(p.device) for p in scope.parameters if p.device != device}:
             raise _core.Error(
                 f"a graph runs on one device, and there are parameters on {device} and on "
@@ -97,7 +99,7 @@ class Replayer:
         self._circumstances = circumstances
         self._fall_back = limits.fall_back
         self._owner = id((scope.models or scope.optimizers or [self])[0])
-        self._gpu = _gpu.gpu_of(device)
+        self._gpu = shared_gpu.gpu_of(device)
         self._tenant = Tenant(self.cache.drop_graphs)
         self.notes: set[str] = set()  # For the report.
         weakref.finalize(self._tenant, self._gpu.memory.shrink).atexit = False
@@ -146,7 +148,7 @@ class Replayer:
             self.cache.clear(reason)
             self._gpu.memory.shrink(leaving=self._tenant)
             if self._gpu.memory.has_no_graphs():
-                _loans.give_up_spare_memory(self._scope.parameters)
+                loans.give_up_spare_memory(self._scope.parameters)
         self._freed.clear()
         self._scope.settings.review(self.device)
         self._scope.refresh()
@@ -216,7 +218,7 @@ class Replayer:
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
         flags = scope.watch.flags()
         if len(flags.translate(None, _ELSEWHERE)) != len(flags):
-            _gradients.gather(scope.parameters, from_outside=True)
+            gradient_buffers.gather(scope.parameters, from_outside=True)
             flags = scope.watch.flags()
         if scope.gradient_moves.happened:
             scope.gradient_moves.happened = False
@@ -235,7 +237,7 @@ class Replayer:
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
         tensors = call.tensors
-        if any(map(_gpu.is_on_host, tensors)):
+        if any(map(shared_gpu.is_on_host, tensors)):
             tensors = self._gpu.upload(tensors, stream)
         for buffer, x in zip(buffers, tensors, strict=True):
             buffer.copy_(x.detach() if x.requires_grad else x)
@@ -257,14 +259,14 @@ class Replayer:
         return outcome.result()
 
     def _run_eagerly(
-        self, call: Call, known: _Known, audit: _audit.Audit, mode: int, stream: torch.cuda.Stream
+        self, call: Call, known: _Known, audit: Audit, mode: int, stream: torch.cuda.Stream
     ) -> Any:
         cache, scope = self.cache, self._scope
         for_capture = mode != AS_EAGER and not cache.graphs_off
         audited = for_capture and audit.started
-        compilations = _spying.compilations()
+        compilations = interception.compilations()
         with self._room_for(call, known, mode):
-            inputs = _harness.buffers_for(call, self.device)
+            inputs = call_step.buffers_for(call, self.device)
             self._feed(inputs, call, stream)
             versions = [x._version for x in inputs]
             hazards = Hazards(scope, self.device, inputs) if audited else None
@@ -272,7 +274,7 @@ class Replayer:
             with (
                 self._waits_noted(audit) if for_capture and not audited else contextlib.ExitStack()
             ):
-                outcome = _harness.run(scope, call, inputs, hazards, adapt=for_capture)
+                outcome = call_step.run(scope, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         starved = self._flights.end(stream)
         written = [i for i, x in enumerate(inputs) if x._version != versions[i]]
@@ -280,7 +282,7 @@ class Replayer:
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
         # A call that compiles may change what it was compiled for, and a capture cannot compile.
-        audit.started = audit.started or compilations == _spying.compilations()
+        audit.started = audit.started or compilations == interception.compilations()
         audit.threads.add(threading.get_ident())
         if audit.passed or cache.graphs_off:
             cache.mark_warm()
@@ -293,7 +295,7 @@ class Replayer:
         if problems and not self._fall_back:
             raise _core.Error(
                 f"the step cannot be replayed. This call ran eagerly, and is complete.\n"
-                f"{_audit.summary(problems)}"
+                f"{summary(problems)}"
             )
         return result
 
@@ -304,7 +306,7 @@ class Replayer:
         measured = mode == AS_WARMUP and not self.cache.graphs_off
         need = known.need if known.need < math.inf else self._tenant.estimate(known.kind, shapes)
         is_larger = measured and not self._tenant.has_seen_larger(known.kind, shapes)
-        loan = _loans.EagerLoan(self._scope.parameters, self.device)
+        loan = loans.EagerLoan(self._scope.parameters, self.device)
         memory.before_eager_step(
             self._tenant, max(need, loan.owed), lendable=loan.available, warmup=measured
         )
@@ -318,11 +320,13 @@ class Replayer:
             known.need = taken if is_larger else min(need, taken)
             self._tenant.note_need(known.kind, shapes, known.need)
 
-    def _waits_noted(self, audit: _audit.Audit) -> contextlib.AbstractContextManager[None]:
+    def _waits_noted(self, audit: Audit) -> contextlib.AbstractContextManager[None]:
         """The audit's modes turn some fast paths off, so only this call shows their waits."""
-        return _spying.waits_reported(self.device, lambda: audit.first_waits.add(_blame.here()))
+        return interception.waits_reported(
+            self.device, lambda: audit.first_waits.add(source_location.here())
+        )
 
-    def _review(self, audit: _audit.Audit, hazards: Hazards, outcome: Outcome) -> list[str]:
+    def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> list[str]:
         problems = audit.review(self._scope, hazards, outcome)
         if not outcome.made_state:
             self._scope.ignored.update(self._scope.changes())
@@ -341,12 +345,12 @@ class Replayer:
         demand = Demand(known.need, sum(x.nbytes for x in call.tensors))
         if known.needs_loan:
             memory.make_room("a capture needs the memory of the gradients")
-        loan = _loans.CaptureLoan(scope.parameters, audit, wanted=known.needs_loan)
+        loan = loans.CaptureLoan(scope.parameters, audit, wanted=known.needs_loan)
         pool = memory.pool_for(self._owner, self._tenant, demand)
         inputs: list[Tensor] = []
 
         def body() -> Outcome:
-            outcome = _harness.run(scope, call, inputs)
+            outcome = call_step.run(scope, call, inputs)
             cache.mark(_core.RECORD)
             return outcome
 
@@ -357,7 +361,7 @@ class Replayer:
             inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
             self._feed(inputs, call, stream)
             loan.open()
-            cuda_graph, outcome = _capture.capture(
+            cuda_graph, outcome = capture.capture(
                 self._gpu, pool, body, audit, scope.parameters, unguarded
             )
         except BaseException as error:
@@ -382,7 +386,7 @@ class Replayer:
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
             if not memory.make_room("a capture needs its memory"):
-                could_borrow = _loans.remade(self._scope.parameters, known.audit)
+                could_borrow = loans.remade(self._scope.parameters, known.audit)
                 known.too_large = known.needs_loan or not could_borrow
                 known.needs_loan = True
             if known.too_large:
@@ -392,7 +396,7 @@ class Replayer:
         memory.abandon(pool)
         if not isinstance(error, RuntimeError):
             raise error
-        message = _capture.explain(error, known.audit)
+        message = capture.explain(error, known.audit)
         self.cache.give_up(message)
         if not self._fall_back:
             raise _core.Error(message) from error

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from .._core import Error
-from ._memory import Memory
+from ..._core import Error
+from .memory import Memory
 
 # The values of cudaStreamNonBlocking, cudaStreamPerThread and cudaStreamCaptureModeRelaxed.
 _NON_BLOCKING = 1

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "source.h"
+#include "stepgraph/internal/cli/source.h"
 
 namespace stepgraph::cli {
 

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "dataset.h"
 #include "stepgraph/graph_cache/input.h"
+#include "stepgraph/internal/cli/dataset.h"
 
 namespace stepgraph::cli {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "dataset.h"
+#include "stepgraph/internal/cli/dataset.h"
 
 namespace stepgraph::cli {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "data/provider.h"
-#include "flags.h"
 #include "stepgraph/cli/workload.h"
+#include "stepgraph/internal/cli/flags.h"
+#include "stepgraph/internal/cli/provider.h"
 
 namespace stepgraph::cli {
 

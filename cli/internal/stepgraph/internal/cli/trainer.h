@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "checkpoint.h"
-#include "data/loader.h"
-#include "setup.h"
 #include "stepgraph/graph_cache/step.h"
+#include "stepgraph/internal/cli/checkpoint.h"
+#include "stepgraph/internal/cli/loader.h"
+#include "stepgraph/internal/cli/setup.h"
 #include "stepgraph/ops/optimizer.h"
 
 namespace stepgraph::cli {

@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "key.h"
 #include "stepgraph/graph_cache/ledger.h"
 #include "stepgraph/graph_cache/options.h"
+#include "stepgraph/internal/key.h"
 
 namespace stepgraph::internal {
 

@@ -9,10 +9,10 @@
 #include <optional>
 #include <string>
 
-#include "key.h"
 #include "stepgraph/engine/error.h"
 #include "stepgraph/graph_cache/ledger.h"
 #include "stepgraph/graph_cache/options.h"
+#include "stepgraph/internal/key.h"
 
 namespace stepgraph::internal {
 

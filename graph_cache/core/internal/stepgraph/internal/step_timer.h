@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "bookkeeper.h"
-#include "clock_tie.h"
 #include "stepgraph/engine/event.h"
 #include "stepgraph/engine/stream.h"
+#include "stepgraph/internal/clock_alignment.h"
+#include "stepgraph/internal/ledger_writer.h"
 
 namespace stepgraph::internal {
 

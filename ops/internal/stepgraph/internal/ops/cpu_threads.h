@@ -4,9 +4,9 @@
 #include <array>
 #include <limits>
 
-#include "cpu_pool.h"
-#include "kernel.h"
 #include "stepgraph/engine/cpu.h"
+#include "stepgraph/internal/ops/kernel.h"
+#include "stepgraph/internal/ops/thread_pool.h"
 
 // glibc has vector forms of these, good to 4 ulp, which it declares only under -ffast-math.
 #if defined(__x86_64__) && !defined(__clang__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= 35

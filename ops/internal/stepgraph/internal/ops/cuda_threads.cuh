@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "kernel.h"
 #include "stepgraph/cuda/kernel.cuh"
 #include "stepgraph/cuda/launch.h"
+#include "stepgraph/internal/ops/kernel.h"
 
 namespace stepgraph::kernels {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "kernels/cpu_threads.h"
 #include "stepgraph/internal/context.h"
+#include "stepgraph/internal/ops/cpu_threads.h"
 
 namespace stepgraph {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "flags.h"
+#include "stepgraph/internal/cli/flags.h"
 
 namespace stepgraph::cli {
 

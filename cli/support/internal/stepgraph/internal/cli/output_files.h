@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "flags.h"
+#include "stepgraph/internal/cli/flags.h"
 #include "stepgraph/report/saved.h"
 
 namespace stepgraph::cli {

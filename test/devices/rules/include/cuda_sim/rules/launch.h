@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cuda_sim/device.h"
-#include "streams.h"
+#include "cuda_sim/rules/streams.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the driver's name for it.
 struct CUfunc_st {

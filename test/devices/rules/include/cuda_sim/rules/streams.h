@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "work.h"
+#include "cuda_sim/rules/work.h"
 
 // The toolkit leaves these types incomplete, for its implementation to define.
 // NOLINTBEGIN(readability-identifier-naming)

@@ -1,0 +1,15 @@
+# What calls no device, and so serves the Python package too.
+core_internal_dep = declare_dependency(include_directories: [graph_cache_inc, 'internal'], dependencies: internal_dep)
+core_lib = static_library(
+  'core',
+  'ledger/distribution.cc',
+  'ledger/ledger.cc',
+  'ledger/ledger_writer.cc',
+  'ledger/trace.cc',
+  'policy/key.cc',
+  'policy/policy.cc',
+  'policy/resolve_options.cc',
+  'timing/profile_window.cc',
+  'timing/step_timer.cc',
+  dependencies: [core_internal_dep, json_dep],
+)

@@ -1,8 +1,0 @@
-#include "cuda_threads.cuh"
-#include "reduce.h"
-
-namespace stepgraph::kernels {
-
-template struct OnCuda<SumAxis>;
-
-}  // namespace stepgraph::kernels

@@ -1,0 +1,1 @@
+"""Makes optimizers capturable, with hyperparameters that change between steps."""

@@ -1,0 +1,3 @@
+subdir('rules')
+subdir('simulator')
+subdir('null')

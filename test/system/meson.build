@@ -1,0 +1,15 @@
+# Tests of the project as a whole.
+subdir('fuzz')
+subdir('stress')
+
+here = meson.current_source_dir()
+build_env = {'STEPGRAPH_BUILD': meson.global_build_root()}
+test('docs', python, args: [discover, here / 'docs'], suite: 'docs')
+test('use from outside', python, args: [discover, here / 'install'], env: build_env, depends: stepgraph_exe, suite: 'install', timeout: 900)
+if with_simulator
+  subdir('hardware')
+  test('simulate', python, args: [discover, here / 'simulate'], env: build_env, depends: stepgraph_sim_exe, suite: 'install', timeout: 900)
+endif
+if get_option('python') == 'yes'
+  test('pip', py, args: [discover, here / 'pip'], suite: 'python-install', timeout: 1800)
+endif
