@@ -18,9 +18,10 @@ namespace {
 constexpr std::int64_t kMaxSteps = 1'000'000'000'000;
 
 // Adds flags to one command, under a heading. CLI11's own conversions would read 010 as octal.
-class Group {
+class FlagGroup {
  public:
-  Group(CLI::App& command, std::string heading) : command_(command), heading_(std::move(heading)) {}
+  FlagGroup(CLI::App& command, std::string heading)
+      : command_(command), heading_(std::move(heading)) {}
 
   template <typename T>
   CLI::Option* Integer(const std::string& name, T& target, std::int64_t least, std::int64_t most,
@@ -92,10 +93,10 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
   command.add_option("workload", flags.workload, "One of those listed below")
       ->required()
       ->type_name("");
-  Group(command, "Options")
+  FlagGroup(command, "Options")
       .Repeated("--set", "NAME=VALUE", flags.settings, "An option of the workload");
 
-  Group engine(command, "Engine");
+  FlagGroup engine(command, "Engine");
   engine.Add("--device", "auto|cpu|cuda[:N]", "By default a GPU if there is one",
              [&](const std::string& text) { flags.device = text; });
   engine.Choice("--mode", flags.mode, "graph|eager",
@@ -106,7 +107,7 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
   engine.Integer("--threads", flags.threads, 1, 1024, "For ops on the CPU (all cores)");
   engine.Switch("--tf32", flags.tf32, "Let a GPU multiply matrices with about three digits");
 
-  Group data(command, "Data");
+  FlagGroup data(command, "Data");
   data.Path("--data", flags.data,
             "Safetensors, .npy, .npz, a folder of IDX or .npy files, or text (generated data)");
   data.Choice("--channels", flags.channels, "auto|first|last",
@@ -124,7 +125,7 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
            });
 
   constexpr double kHuge = 1e30;
-  Group training(command, "Training");
+  FlagGroup training(command, "Training");
   training.Choice("--optimizer", flags.optimizer, "adam|adamw|sgd",
                   "As PyTorch defines them (adam)");
   training.Real("--lr", flags.learning_rate, kHuge, "Learning rate (0.001)");
@@ -155,15 +156,15 @@ Exit Run(int argc, const char* const* argv) {
 
   CLI::App& train = AddWorkloadCommand(
       app, "train", "Train (1 epoch by default), then print where the time went", flags);
-  Group output(train, "Output");
+  FlagGroup output(train, "Output");
   CLI::Option* save =
       output.Path("--save", flags.save, "Write a checkpoint, at the end or on Ctrl-C");
   output.Integer("--save-every", flags.save_every, 1, kMaxSteps, "Also after every N steps")
       ->needs(save);
-  Group(train, "Engine")
+  FlagGroup(train, "Engine")
       .Integer("--timeout", flags.timeout_s, 1, 1'000'000,
                "Under mpirun: seconds to wait for another rank (300)");
-  Group(train, "Training")
+  FlagGroup(train, "Training")
       .Path("--resume", flags.resume, "Go on from this checkpoint")
       ->excludes("--init");
   output.Path("--json", flags.json, "Write the report");
@@ -176,7 +177,7 @@ Exit Run(int argc, const char* const* argv) {
 
   CLI::App& sweep = AddWorkloadCommand(
       app, "sweep", "Time graph and eager steps over a range, and diagnose the curve", flags);
-  Group sweeping(sweep, "Sweep");
+  FlagGroup sweeping(sweep, "Sweep");
   sweeping
       .Add("--vary", "NAME=N,N,...", "batch, or an option of the workload",
            [&](const std::string& text) { flags.vary = text; })
@@ -189,18 +190,18 @@ Exit Run(int argc, const char* const* argv) {
   sweeping.Path("--html", flags.html, "Write the report as a page");
 
   CLI::App& graph = AddWorkloadCommand(app, "graph", "List the nodes of a step's graph", flags);
-  Group(graph, "Output").Path("--dot", flags.dot, "Write the graph for Graphviz");
+  FlagGroup(graph, "Output").Path("--dot", flags.dot, "Write the graph for Graphviz");
 
   CLI::App& compare = *app.add_subcommand("compare", "Say what got slower between two reports");
   compare.add_option("reports", flags.reports, "OLD.json NEW.json")->required()->expected(2);
   CLI::App& report = *app.add_subcommand("report", "Turn a JSON report into a page");
   report.add_option("report", flags.reports, "RUN.json")->required()->expected(1);
-  Group(report, "Options").Path("--html", flags.html, "Where to write it")->required();
+  FlagGroup(report, "Options").Path("--html", flags.html, "Where to write it")->required();
 
   CLI::App& profile = *app.add_subcommand(
       "profile",
       "Run any program that uses stepgraph under Nsight: profile [OPTIONS] -- COMMAND...");
-  Group profiling(profile, "Options");
+  FlagGroup profiling(profile, "Options");
   profiling.Add("--steps", "A:B", "Only these steps, counted from 1",
                 [&](const std::string& text) { flags.window = text; });
   profiling.Choice("--tool", flags.tool, "auto|nsys|ncu|trace",

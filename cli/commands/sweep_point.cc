@@ -18,7 +18,7 @@ constexpr double kLongestBurstUs = 40'000;
 constexpr double kBurstsInBudget = 25;
 constexpr int kShortestBurst = 3;
 constexpr int kLongestBurst = 1000;
-constexpr std::size_t kFewestRounds = 5;
+constexpr std::size_t kFewestRoundsToSettle = 5;
 constexpr double kTightEnough = 0.02;
 constexpr double kLongestGateUs = 200'000;
 // Over twice the last-level cache of any current GPU.
@@ -150,7 +150,7 @@ bool PointRunner::settled() const {
   return std::ranges::all_of(
       std::array{"step", "eager_step", "capture"}, [&](const std::string& name) {
         const std::vector<double>& samples = point_.rounds.at(name);
-        return samples.size() >= kFewestRounds &&
+        return samples.size() >= kFewestRoundsToSettle &&
                RelativeInterval(samples) <= (name == "capture" ? 5 : 1) * kTightEnough;
       });
 }

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // No deflate stream grows by more than this.
-constexpr std::uint64_t kMostExpansion = 1032;
+constexpr std::uint64_t kMostGzipExpansion = 1032;
 
 // A file that may be gzipped, whatever its name.
 class Reader {
@@ -31,7 +31,7 @@ class Reader {
   }
 
   std::uint64_t most_bytes() const {
-    return gzdirect(file_.get()) != 0 ? size_ : size_ * kMostExpansion;
+    return gzdirect(file_.get()) != 0 ? size_ : size_ * kMostGzipExpansion;
   }
 
   std::uint64_t stored_bytes() const { return size_; }

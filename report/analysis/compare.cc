@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
+#include "formats/sweep_rows.h"
 #include "formats/text_columns.h"
 #include "stepgraph/internal/text.h"
-#include "formats/sweep_rows.h"
 
 namespace stepgraph {
 namespace {
@@ -74,7 +74,7 @@ std::string_view Judge(const Json& before, const Json& after, const Rule& rule, 
 }
 
 // By key; or, in a sweep, by value.
-std::map<std::string, const Json*> Shapes(const Json& report) {
+std::map<std::string, const Json*> ShapesByName(const Json& report) {
   std::map<std::string, const Json*> shapes;
   for (const Json& shape : At(report, "shapes")) shapes[Text(shape.at("key"))] = &shape;
   for (const Json& point : At(report, "points")) {
@@ -136,11 +136,11 @@ Comparison Compare(const SavedReport& before, const SavedReport& after) {
   const Json new_report = internal::Parse(after);
   return internal::Reading(before.name + " or " + after.name, [&] {
     Comparison result{.text = Differences(old_report, new_report)};
-    std::map<std::string, const Json*> unmatched = Shapes(old_report);
+    std::map<std::string, const Json*> unmatched = ShapesByName(old_report);
     std::string alone;
     bool any = false;
     const bool on_cpu = At(At(new_report, "environment"), "backend") == "cpu";
-    for (const auto& [name, shape] : Shapes(new_report)) {
+    for (const auto& [name, shape] : ShapesByName(new_report)) {
       if (const auto old_shape = unmatched.extract(name)) {
         CompareShape(name, *old_shape.mapped(), *shape, on_cpu, result);
         any = true;

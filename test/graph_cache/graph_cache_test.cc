@@ -7,8 +7,6 @@
 namespace stepgraph {
 namespace {
 
-using Kind = CacheEvent::Kind;
-
 SUITE_ON_ALL_BACKENDS(GraphCacheTest);
 
 TEST_P(GraphCacheTest, EachCallMakesOneUpdateAndCallsTheBodyAtMostOnce) {
@@ -69,7 +67,7 @@ TEST_P(GraphCacheTest, EvictionIsSafeWithStepsInFlight) {
   EXPECT_EQ(sum.First(), 80);
   const Ledger& ledger = cache.Drain();
   EXPECT_EQ(ledger.totals().evictions, 2);
-  EXPECT_THAT(Reasons(ledger, Kind::kCapture).back(),
+  EXPECT_THAT(Reasons(ledger, CacheEvent::Kind::kCapture).back(),
               HasSubstr("dropped because it was the least recently used"));
 }
 

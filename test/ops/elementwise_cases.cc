@@ -15,7 +15,7 @@ OpCase Unary(const std::string& name, Tensor (*op)(const Tensor&), double (*expe
           [=](auto& x, auto&, std::int64_t i) { return expected(x[0][i]); }};
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kElementwiseCases([]() -> std::vector<OpCase> {
   return {
       Unary("relu", Relu, [](double x) { return std::max(x, 0.0); }),
       Unary("gelu", Gelu,

@@ -60,7 +60,7 @@ OpCase Pooling(const std::string& name, const Shape& x, std::int64_t size, std::
           }};
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kImageCases([]() -> std::vector<OpCase> {
   return {
       Convolution("one", {1, 1, 1, 1}, {1, 1, 1, 1}, 1, 0, true, Fused::kNothing),
       Convolution("padded_relu", {2, 4, 3, 1}, {3, 1, 3, 3}, 1, 1, true, Fused::kRelu),

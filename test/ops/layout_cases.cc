@@ -32,7 +32,7 @@ OpCase Reduction(const std::string& name, const Shape& shape, const std::vector<
           }};
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kLayoutCases([]() -> std::vector<OpCase> {
   return {
       {"permute",
        {{2, 3, 4, 5}},

@@ -23,7 +23,7 @@ OpCase LinearCase(const std::string& name, const Shape& x, std::int64_t outputs,
           }};
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kLinearCases([]() -> std::vector<OpCase> {
   return {
       LinearCase("one", {1, 1}, 1, true, Fused::kNothing),
       LinearCase("odd_relu", {5, 13}, 7, true, Fused::kRelu),

@@ -39,7 +39,7 @@ OpCase PairCase(const std::string& name, Tensor (*loss)(const Tensor&, const Ten
   return op;
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kLossCases([]() -> std::vector<OpCase> {
   return {CrossEntropyCase("one", 1, 1),
           CrossEntropyCase("short", 300, 5),
           CrossEntropyCase("wide", 3, 300),

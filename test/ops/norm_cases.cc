@@ -54,7 +54,7 @@ OpCase Layer(const std::string& name, const Shape& shape) {
   return op;
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kNormCases([]() -> std::vector<OpCase> {
   return {Batch("small", {5, 3}, true),
           Batch("parts", {7, 10, 11, 2}, true),
           Batch("wide", {4, 270}, true),

@@ -70,7 +70,7 @@ OpCase Product(const std::string& name, const Shape& a, const Shape& b,
   return op;
 }
 
-const OpCases kCases([]() -> std::vector<OpCase> {
+const OpCases kSequenceCases([]() -> std::vector<OpCase> {
   return {
       Lookup("repeats", 3, 5, {4, 6}),
       Lookup("large", 300, 2, {90}),
