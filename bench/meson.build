@@ -2,7 +2,7 @@ benchmark_dep = dependency('benchmark', required: false, include_type: 'system')
 if benchmark_dep.found()
   bench_exe = executable(
     'stepgraph-bench',
-    'books_bench.cc',
+    'core_bench.cc',
     'engine_bench.cc',
     'main.cc',
     'ops_bench.cc',

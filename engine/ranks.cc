@@ -20,7 +20,7 @@ void Ranks::AllReduce(const Stream& stream, float* values, std::int64_t count) c
         "of its Step or GraphCache");
   }
   impl_->AllReduce(stream, values, count);
-  if (!recording) impl_->Follow(stream);
+  if (!recording) impl_->Supervise(stream);
 }
 
 }  // namespace stepgraph

@@ -9,9 +9,9 @@
 namespace stepgraph {
 namespace {
 
-class PlainWork final : public internal::Work {
+class PlainCall final : public internal::StepCall {
  public:
-  PlainWork(ListRef<Field> fields, FunctionRef<void()> body) : fields_(fields), body_(body) {}
+  PlainCall(ListRef<Field> fields, FunctionRef<void()> body) : fields_(fields), body_(body) {}
 
   std::int64_t Describe(internal::Key& key) override {
     for (const Field& field : fields_) {
@@ -38,16 +38,16 @@ GraphCache::GraphCache(const Stream& stream, const Options& options) {
   Require(options.buckets.empty(),
           "a GraphCache cannot pad buffers that it does not own: use a Step, or round the key up "
           "yourself and pass the real row count in a StagedScalar");
-  runner_ = internal::Runner::Create(stream, internal::Resolve(options));
+  runner_ = internal::Runner::Create(stream, internal::ResolveOptions(options));
 }
 
 void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void()> body) {
-  PlainWork work(key, body);
+  PlainCall work(key, body);
   runner_->Run(work);
 }
 
 void GraphCache::PrepareErased(ListRef<Field> key, FunctionRef<void()> body, const State& state) {
-  PlainWork work(key, body);
+  PlainCall work(key, body);
   runner_->Prepare(work, state);
 }
 

@@ -19,7 +19,7 @@ class Step::Impl final : public internal::Resource {
   Impl(const Stream& stream, std::function<void(StepContext&)> body, const Options& options)
       : body(std::move(body)),
         position{.seed = options.seed},
-        feeder(stream, options, internal::Flights::Slots(options)),
+        stager(stream, options, internal::Flights::Slots(options)),
         resources{std::make_shared<internal::Arena>(stream.device(), options.separate_temporaries),
                   internal::StableMemory(stream.device())},
         results(stream, internal::Flights::Slots(options)),
@@ -31,27 +31,27 @@ class Step::Impl final : public internal::Resource {
 
   std::function<void(StepContext&)> body;
   RandomPosition position;
-  internal::Feeder feeder;
+  internal::InputStager stager;
   internal::BodyResources resources;
   internal::ResultRing results;
   std::shared_ptr<internal::Runner> runner;
 };
 
-class Step::Impl::Call final : public internal::Work {
+class Step::Impl::Call final : public internal::StepCall {
  public:
   Call(Impl& step, ListRef<Input> inputs, ListRef<Field> fields)
       : step_(step), inputs_(inputs), fields_(fields) {}
 
   std::int64_t Describe(internal::Key& key) override {
-    step_.feeder.Describe(inputs_, key);
+    step_.stager.Describe(inputs_, key);
     for (const Field& field : fields_) key.Add(field);
-    return step_.feeder.rows();
+    return step_.stager.rows();
   }
 
-  void Feed(std::size_t slot) override { step_.feeder.Feed(slot, step_.position); }
+  void Feed(std::size_t slot) override { step_.stager.Feed(slot, step_.position); }
 
   SharedOutputs Body() override {
-    internal::BodyCall call(step_.runner->stream(), step_.feeder, step_.resources);
+    internal::BodyCall call(step_.runner->stream(), step_.stager, step_.resources);
     StepContext context(call);
     try {
       step_.body(context);
@@ -68,7 +68,7 @@ class Step::Impl::Call final : public internal::Work {
   const Event* Fetch(std::size_t slot, const SharedOutputs& outputs) override {
     slot_ = slot;
     return &step_.results.Fetch(slot, step_.resources.outputs.Ensure(outputs->bytes), outputs,
-                                step_.feeder.rows(), step_.runner, step_.runner->steps() + 1);
+                                step_.stager.rows(), step_.runner, step_.runner->steps() + 1);
   }
 
   std::size_t slot() const { return slot_; }
@@ -82,8 +82,8 @@ class Step::Impl::Call final : public internal::Work {
 
 Step::Step(const Stream& stream, std::function<void(StepContext&)> body, const Options& options) {
   Require(body != nullptr, "a Step needs a body");
-  impl_ =
-      internal::Handle(std::make_unique<Impl>(stream, std::move(body), internal::Resolve(options)));
+  impl_ = internal::Handle(
+      std::make_unique<Impl>(stream, std::move(body), internal::ResolveOptions(options)));
 }
 
 Result Step::Run(ListRef<Input> inputs, ListRef<Field> fields) {
@@ -118,7 +118,7 @@ const Ledger& Step::ledger() { return impl_->runner->Poll(); }
 
 const Ledger& Step::Drain() {
   const Ledger& ledger = impl_->runner->Drain();
-  impl_->feeder.Trim();
+  impl_->stager.Trim();
   return ledger;
 }
 

@@ -117,7 +117,7 @@ class MpiRanks final : public RanksImpl {
     nccl_->AllReduce(stream, values, size);
   }
 
-  void Follow(const Stream& stream) override { watchdog_.Follow(stream); }
+  void Supervise(const Stream& stream) override { watchdog_.Supervise(stream); }
 
   void Combine(std::span<std::uint64_t> values, By by) override {
     const Watchdog::Waiting waiting(watchdog_);

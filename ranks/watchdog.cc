@@ -36,7 +36,7 @@ Watchdog::Waiting::Waiting(Watchdog& watchdog)
     : deadline_(watchdog.host_deadline_),
       outer_(deadline_.exchange(Clock::now() + watchdog.timeout_)) {}
 
-void Watchdog::Follow(const Stream& stream) {
+void Watchdog::Supervise(const Stream& stream) {
   const Waiting waiting(*this);  // Recording blocks if the device's queue is full.
   const std::lock_guard lock(events_mutex_);
   if (!latest_) {

@@ -38,7 +38,7 @@ class Watchdog {
   };
 
   // All that is queued on the stream must finish in time.
-  void Follow(const Stream& stream);
+  void Supervise(const Stream& stream);
   void set_rank(int rank) { rank_ = rank; }
 
  private:

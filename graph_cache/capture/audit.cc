@@ -145,7 +145,7 @@ class Auditor {
 
 }  // namespace
 
-void Vet(std::span<const Node> nodes) {
+void RequireReplayable(std::span<const Node> nodes) {
   if (nodes.empty()) {
     Fail(ErrorCode::kCapture,
          "the step queued nothing on its stream, so its graph would be empty. "

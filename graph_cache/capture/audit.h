@@ -10,7 +10,7 @@ namespace stepgraph::internal {
 
 // Throws kCapture if replaying this recording would be wrong whatever the caller does next: it is
 // empty, copies pageable memory, or leaks a stream-ordered allocation.
-void Vet(std::span<const Node> nodes);
+void RequireReplayable(std::span<const Node> nodes);
 
 struct AuditFindings {
   std::string error;                 // The first certain difference, with its remedy; or empty.

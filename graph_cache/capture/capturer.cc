@@ -16,9 +16,9 @@ constexpr std::size_t kMaxDoubts = 64;
 
 }  // namespace
 
-Planner::Planner(const Stream& stream, const Options& options, Bookkeeper& books,
-                 const std::uint64_t& steps)
-    : books_(books),
+Capturer::Capturer(const Stream& stream, const Options& options, LedgerWriter& writer,
+                   const std::uint64_t& steps)
+    : ledger_writer_(writer),
       ranks_(options.ranks.impl()),
       steps_(steps),
       recorder_(stream, options),
@@ -26,7 +26,7 @@ Planner::Planner(const Stream& stream, const Options& options, Bookkeeper& books
         Note(kind, key, std::move(reason));
       }) {}
 
-Planner::Plan Planner::Decide(const Key& key, bool ahead) {
+Capturer::Plan Capturer::Decide(const Key& key, bool ahead) {
   single_use_.reset();
   const auto [mode, entry] = policy_.Decide(key, ahead);
   Plan plan{mode, &entry, static_cast<Compiled*>(entry.graph.get())};
@@ -37,7 +37,7 @@ Planner::Plan Planner::Decide(const Key& key, bool ahead) {
   return plan;
 }
 
-void Planner::Agree(Plan& plan, const Key& key, bool ahead) {
+void Capturer::Agree(Plan& plan, const Key& key, bool ahead) {
   if (ranks_ == nullptr) return;
   Votes votes = Propose(plan);
   if (!votes.unanimous && !votes.any_eager) {
@@ -52,11 +52,11 @@ void Planner::Agree(Plan& plan, const Key& key, bool ahead) {
   }
 }
 
-Votes Planner::Propose(const Plan& plan) const {
+Votes Capturer::Propose(const Plan& plan) const {
   return Vote(*ranks_, plan.mode, plan.entry->captured_at);
 }
 
-void Planner::YieldToOtherRanks(Plan& plan) {
+void Capturer::YieldToOtherRanks(Plan& plan) {
   if (plan.mode == StepMode::kWarmup || plan.mode == StepMode::kEager) return;
   const std::string reason = "another rank cannot replay this step";
   policy_.Drop(*plan.entry, reason);
@@ -64,7 +64,7 @@ void Planner::YieldToOtherRanks(Plan& plan) {
   plan = {policy_.RunEagerly(*plan.entry, reason).mode, plan.entry};
 }
 
-void Planner::Realise(Plan& plan, Work& work, ByPhase<double>& us) {
+void Capturer::Realise(Plan& plan, StepCall& work, ByPhase<double>& us) {
   if (ranks_ != nullptr) {
     RealiseTogether(plan, work, us);
   } else {
@@ -72,7 +72,7 @@ void Planner::Realise(Plan& plan, Work& work, ByPhase<double>& us) {
   }
 }
 
-void Planner::RealiseTogether(Plan& plan, Work& work, ByPhase<double>& us) {
+void Capturer::RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us) {
   std::exception_ptr thrown;
   std::optional<Error> mine;
   try {
@@ -94,7 +94,7 @@ void Planner::RealiseTogether(Plan& plan, Work& work, ByPhase<double>& us) {
   if (!Propose(plan).unanimous) YieldToOtherRanks(plan);
 }
 
-void Planner::RealiseAlone(Plan& plan, Work& work, ByPhase<double>& us) {
+void Capturer::RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us) {
   const bool audit = plan.mode == StepMode::kAudit;
   std::optional<Recording> recording;
   try {
@@ -112,7 +112,7 @@ void Planner::RealiseAlone(Plan& plan, Work& work, ByPhase<double>& us) {
   }
 }
 
-void Planner::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
+void Capturer::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
   Policy::Entry& entry = *plan.entry;
   const std::size_t nodes = recording.graph.node_count();
   std::map<std::string, std::size_t> kernels;
@@ -122,8 +122,8 @@ void Planner::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
     ++kernels[node.name];
   }
   std::unique_ptr<Compiled> compiled = recorder_.Compile(std::move(recording), us);
-  compiled->account = books_.Open(entry.key);
-  books_.CountCapture(*compiled->account, nodes);
+  compiled->account = ledger_writer_.Open(entry.key);
+  ledger_writer_.CountCapture(*compiled->account, nodes);
   compiled->account->kernels = std::move(kernels);
   plan = {StepMode::kCapture, &entry, compiled.get()};
   if (entry.failure) {
@@ -133,7 +133,7 @@ void Planner::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
   }
 }
 
-void Planner::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
+void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
   Policy::Entry& entry = *plan.entry;
   const AuditFindings findings = recorder_.Audit(*plan.compiled, recording, us);
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
@@ -170,7 +170,7 @@ void Planner::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
   Capture(plan, std::move(recording), us);
 }
 
-void Planner::ReportDoubts(const Key& key, const AuditFindings& findings) {
+void Capturer::ReportDoubts(const Key& key, const AuditFindings& findings) {
   const auto report = [&](const std::vector<std::string>& items, const char* before,
                           const char* after) {
     const std::string list = absl::StrJoin(items, "; ");
@@ -182,8 +182,8 @@ void Planner::ReportDoubts(const Key& key, const AuditFindings& findings) {
   report(findings.skipped, "the audit could not read, and skipped: ", "");
 }
 
-void Planner::Note(CacheEvent::Kind kind, const Key& key, std::string reason) {
-  books_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
+void Capturer::Note(CacheEvent::Kind kind, const Key& key, std::string reason) {
+  ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
 }
 
 }  // namespace stepgraph::internal

@@ -15,7 +15,7 @@ namespace stepgraph::internal {
 
 // Carries out the policy's decisions: captures, audits and falls back, until there is something to
 // launch or the body must run eagerly.
-class Planner {
+class Capturer {
  public:
   struct Plan {
     StepMode mode = StepMode::kEager;
@@ -24,21 +24,21 @@ class Planner {
     BufferWatch::Status buffers = BufferWatch::Status::kIntact;
   };
 
-  Planner(const Stream& stream, const Options& options, Bookkeeper& books,
-          const std::uint64_t& steps);
+  Capturer(const Stream& stream, const Options& options, LedgerWriter& writer,
+           const std::uint64_t& steps);
 
   // The lookup. It does no device work.
   Plan Decide(const Key& key, bool ahead = false);
   // With other ranks: changes the plan until all have the same.
   void Agree(Plan& plan, const Key& key, bool ahead = false);
   // Does the capture or audit that the plan asks for, which may change the plan.
-  void Realise(Plan& plan, Work& work, ByPhase<double>& us);
+  void Realise(Plan& plan, StepCall& work, ByPhase<double>& us);
 
   Policy& policy() { return policy_; }
 
  private:
-  void RealiseAlone(Plan& plan, Work& work, ByPhase<double>& us);
-  void RealiseTogether(Plan& plan, Work& work, ByPhase<double>& us);
+  void RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us);
+  void RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us);
   Votes Propose(const Plan& plan) const;
   void YieldToOtherRanks(Plan& plan);
   void Capture(Plan& plan, Recording recording, ByPhase<double>& us);
@@ -46,7 +46,7 @@ class Planner {
   void ReportDoubts(const Key& key, const AuditFindings& findings);
   void Note(CacheEvent::Kind kind, const Key& key, std::string reason);
 
-  Bookkeeper& books_;
+  LedgerWriter& ledger_writer_;
   RanksImpl* ranks_;  // Null if alone.
   const std::uint64_t& steps_;
   Recorder recorder_;

@@ -40,12 +40,12 @@ Recorder::Recorder(const Stream& stream, const Options& options)
       capture_{.guard_default_stream = options.guard_default_stream},
       watch_buffers_(options.audit != Audit::kOff) {}
 
-Recording Recorder::Record(Work& work, Phase phase, ByPhase<double>& us) const {
+Recording Recorder::Record(StepCall& work, Phase phase, ByPhase<double>& us) const {
   const Stage stage(stream_.device(), phase, us);
   SharedOutputs outputs;
   Graph graph = stream_.Capture([&] { outputs = work.Body(); }, capture_);
   std::vector<Node> nodes = ReadNodes(graph);
-  Vet(nodes);
+  RequireReplayable(nodes);
   return {std::move(graph), std::move(nodes), std::move(outputs)};
 }
 

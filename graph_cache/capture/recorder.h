@@ -29,7 +29,7 @@ struct Compiled final : Policy::Payload {
   Executable executable;
   SharedOutputs outputs;
   BufferWatch watch;
-  Bookkeeper::Account account;
+  LedgerWriter::Account account;
 };
 
 // Turns a body into a graph, adding the time of each stage to `us`.
@@ -38,7 +38,7 @@ class Recorder {
   Recorder(const Stream& stream, const Options& options);
 
   // `phase` is kRecord or kAudit.
-  Recording Record(Work& work, Phase phase, ByPhase<double>& us) const;
+  Recording Record(StepCall& work, Phase phase, ByPhase<double>& us) const;
   std::unique_ptr<Compiled> Compile(Recording recording, ByPhase<double>& us) const;
   // If nothing differs for certain, the graph's buffers are watched afresh.
   AuditFindings Audit(Compiled& compiled, const Recording& now, ByPhase<double>& us) const;

@@ -24,7 +24,7 @@ struct BodyResources {
 // One call of a Step's body: the state behind its StepContext.
 class BodyCall {
  public:
-  BodyCall(const Stream& stream, const Feeder& feeder, BodyResources& resources);
+  BodyCall(const Stream& stream, const InputStager& stager, BodyResources& resources);
 
   void* Scratch(std::size_t bytes);
   void* Declare(std::string_view name, const ArrayView& like);
@@ -35,7 +35,7 @@ class BodyCall {
   bool JoinAll();
   Outputs& outputs() { return outputs_; }
 
-  const Feeder& feeder;
+  const InputStager& stager;
   Context context;
 
  private:

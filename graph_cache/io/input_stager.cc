@@ -19,7 +19,7 @@ bool IsBatched(const Input& input) {
 
 }  // namespace
 
-Feeder::Feeder(const Stream& stream, const Options& options, std::size_t slots)
+InputStager::InputStager(const Stream& stream, const Options& options, std::size_t slots)
     : stream_(stream),
       buckets_(options.buckets),
       memory_(stream.device()),
@@ -27,7 +27,7 @@ Feeder::Feeder(const Stream& stream, const Options& options, std::size_t slots)
       landing_(stream.device(), slots),
       handover_(stream.device()) {}
 
-void Feeder::Describe(std::span<const Input> inputs, Key& key) {
+void InputStager::Describe(std::span<const Input> inputs, Key& key) {
   FindBatch(inputs);
   key.batch = padded_rows_;
   placed_.clear();
@@ -48,14 +48,14 @@ void Feeder::Describe(std::span<const Input> inputs, Key& key) {
   end_ = LayOut(Route::kOnDevice, large_end_);
 }
 
-void Feeder::FindBatch(std::span<const Input> inputs) {
+void InputStager::FindBatch(std::span<const Input> inputs) {
   const auto first = std::ranges::find_if(inputs, IsBatched);
   rows_ = first != inputs.end() ? first->array.shape[0] : 0;
   const auto bucket = std::ranges::lower_bound(buckets_, rows_);
   padded_rows_ = bucket != buckets_.end() && first != inputs.end() ? *bucket : rows_;
 }
 
-Feeder::Placed Feeder::Place(const Input& input) const {
+InputStager::Placed InputStager::Place(const Input& input) const {
   if (input.is_scalar) return {&input, {}, Route::kPacked, 0};
   ArrayView padded = input.array;
   if (padded.data == nullptr && padded.bytes() > 0) {
@@ -80,7 +80,7 @@ Feeder::Placed Feeder::Place(const Input& input) const {
   return {&input, padded, large ? Route::kLarge : Route::kPacked, 0};
 }
 
-std::size_t Feeder::LayOut(Route route, std::size_t offset) {
+std::size_t InputStager::LayOut(Route route, std::size_t offset) {
   for (Placed& placed : placed_) {
     if (placed.route != route) continue;
     placed.offset =
@@ -90,7 +90,7 @@ std::size_t Feeder::LayOut(Route route, std::size_t offset) {
   return offset;
 }
 
-void Feeder::Feed(std::size_t slot, RandomPosition position) {
+void InputStager::Feed(std::size_t slot, RandomPosition position) {
   base_ = memory_.Ensure(end_);
   std::byte* pinned = pinned_.Get(slot, large_end_);
   const Header header{position, rows_};
@@ -113,7 +113,7 @@ void Feeder::Feed(std::size_t slot, RandomPosition position) {
 }
 
 // The copy stream may run ahead of earlier steps, so it never writes where a graph reads.
-void Feeder::SendLarge(std::size_t slot, const std::byte* pinned) {
+void InputStager::SendLarge(std::size_t slot, const std::byte* pinned) {
   const std::size_t begin = RoundUp(packed_end_, kAlignment);
   const std::size_t bytes = large_end_ - begin;
   std::byte* landing = landing_.Get(slot, bytes);
@@ -129,7 +129,7 @@ void Feeder::SendLarge(std::size_t slot, const std::byte* pinned) {
   stream_.CopyOnDevice(base_ + begin, landing, bytes);
 }
 
-void Feeder::CopyOnDevice(const Placed& placed) {
+void InputStager::CopyOnDevice(const Placed& placed) {
   const Input& input = *placed.input;
   const bool foreign = input.producer != nullptr && *input.producer != stream_;
   if (foreign) {
@@ -145,12 +145,12 @@ void Feeder::CopyOnDevice(const Placed& placed) {
   stream_.Zero(base_ + placed.offset + given, placed.padded.bytes() - given);
 }
 
-void Feeder::Trim() {
+void InputStager::Trim() {
   pinned_.Trim();
   landing_.Trim();
 }
 
-ArrayView Feeder::Find(std::string_view name, bool scalar) const {
+ArrayView InputStager::Find(std::string_view name, bool scalar) const {
   for (const Placed& placed : placed_) {
     if (placed.input->name != name) continue;
     Require(placed.input->is_scalar == scalar, "\"%s\" is %s", name,

@@ -18,14 +18,14 @@ namespace stepgraph::internal {
 // Brings a Step's inputs to the device memory that its graphs read. That memory holds, in order:
 // a Header, scalars and small host arrays, which go up in one copy; large host arrays, which travel
 // on a second stream; and arrays that were already on the device. Offsets follow from the key.
-class Feeder {
+class InputStager {
  public:
   struct Header {
     RandomPosition position;
     std::int64_t rows;
   };
 
-  Feeder(const Stream& stream, const Options& options, std::size_t slots);
+  InputStager(const Stream& stream, const Options& options, std::size_t slots);
 
   // Checks and lays out the inputs, which must stay valid until the call of Run ends.
   void Describe(std::span<const Input> inputs, Key& key);

@@ -9,10 +9,10 @@
 namespace stepgraph {
 namespace internal {
 
-BodyCall::BodyCall(const Stream& stream, const Feeder& feeder, BodyResources& resources)
-    : feeder(feeder),
-      context(stream, *resources.arena, &feeder.header()->position,
-              LiveRows(&feeder.header()->rows)),
+BodyCall::BodyCall(const Stream& stream, const InputStager& stager, BodyResources& resources)
+    : stager(stager),
+      context(stream, *resources.arena, &stager.header()->position,
+              LiveRows(&stager.header()->rows)),
       resources_(resources) {}
 
 void* BodyCall::Scratch(std::size_t bytes) {
@@ -22,9 +22,9 @@ void* BodyCall::Scratch(std::size_t bytes) {
 void* BodyCall::Declare(std::string_view name, const ArrayView& like) {
   Require(std::ranges::count(outputs_.entries, name, &Outputs::Entry::name) == 0,
           "two outputs are named \"%s\"", name);
-  Require(!like.padded || (like.shape.rank() > 0 && like.shape[0] == feeder.padded_rows()),
+  Require(!like.padded || (like.shape.rank() > 0 && like.shape[0] == stager.padded_rows()),
           "output \"%s\" has shape %s, and its first axis should be the batch of %d", name,
-          like.shape.ToString(), feeder.padded_rows());
+          like.shape.ToString(), stager.padded_rows());
   const std::size_t offset = RoundUp(outputs_.bytes, kAlignment);
   std::byte* base = resources_.outputs.Ensure(offset + like.bytes());
   outputs_.entries.push_back({std::string(name), like.shape, like.dtype, like.padded, offset});
@@ -69,12 +69,12 @@ bool BodyCall::JoinAll() {
 }  // namespace internal
 
 const Stream& StepContext::stream() const { return call_.context.stream; }
-std::int64_t StepContext::batch_size() const { return call_.feeder.padded_rows(); }
+std::int64_t StepContext::batch_size() const { return call_.stager.padded_rows(); }
 LiveRows StepContext::rows() const { return call_.context.rows; }
 Random StepContext::random() { return call_.context.NextRandom(); }
 
 ArrayView StepContext::Input(std::string_view name) const {
-  return call_.feeder.Find(name, /*scalar=*/false);
+  return call_.stager.Find(name, /*scalar=*/false);
 }
 
 const void* StepContext::TypedInput(std::string_view name, DType dtype) const {
@@ -85,7 +85,7 @@ const void* StepContext::TypedInput(std::string_view name, DType dtype) const {
 }
 
 LiveScalar StepContext::Scalar(std::string_view name) const {
-  return LiveScalar(static_cast<const float*>(call_.feeder.Find(name, /*scalar=*/true).data));
+  return LiveScalar(static_cast<const float*>(call_.stager.Find(name, /*scalar=*/true).data));
 }
 
 void* StepContext::ScratchBytes(std::int64_t count, std::size_t size) {

@@ -17,9 +17,9 @@ class RegionTimer {
   RegionTimer(const Stream& stream, std::size_t slots);
 
   // The same work, with its regions stamped and the stamps fetched.
-  class Timed final : public Work {
+  class Timed final : public StepCall {
    public:
-    Timed(RegionTimer& timer, Work& work) : timer_(timer), work_(work) {}
+    Timed(RegionTimer& timer, StepCall& work) : timer_(timer), work_(work) {}
 
     std::int64_t Describe(Key& key) override { return work_.Describe(key); }
     void Feed(std::size_t slot) override { work_.Feed(slot); }
@@ -28,7 +28,7 @@ class RegionTimer {
 
    private:
     RegionTimer& timer_;
-    Work& work_;
+    StepCall& work_;
   };
 
   // Of the finished step in this slot.

@@ -42,8 +42,8 @@ Runner::Runner(const Stream& stream, const Options& options)
     : stream_(stream),
       device_(stream.device().impl()),
       options_(options),
-      books_(device_.info, options),
-      planner_(stream, options, books_, steps_),
+      ledger_writer_(device_.info, options),
+      capturer_(stream, options, ledger_writer_, steps_),
       flights_(stream, options),
       window_(ProfileWindow::FromEnvironment()),
       origin_us_(Origin()),
@@ -68,11 +68,11 @@ Runner::~Runner() {
     on_step = nullptr;
     CloseWindow();
   } catch (const Error& error) {
-    books_.Note({steps_, CacheEvent::Kind::kWarning, "profile", error.what()});
+    ledger_writer_.Note({steps_, CacheEvent::Kind::kWarning, "profile", error.what()});
   }
 }
 
-void Runner::Run(Work& work) {
+void Runner::Run(StepCall& work) {
   const Busy busy(*this, "Run");
   if (window_ && window_->ClaimAt(steps_ + 1)) OpenWindow();
   {
@@ -93,18 +93,18 @@ void Runner::OpenWindow() {
   CollectAll();
   window_->Open();
   device_.SetProfiling(true);
-  if (window_->for_profiler() && !planner_.policy().strict()) {
-    planner_.policy().DropAll("the profiler must see it recorded");
+  if (window_->for_profiler() && !capturer_.policy().strict()) {
+    capturer_.policy().DropAll("the profiler must see it recorded");
   }
 }
 
 void Runner::CloseWindow() {
   CollectAll();
   device_.SetProfiling(false);
-  window_->Close(books_.ledger());
+  window_->Close(ledger_writer_.ledger());
 }
 
-void Runner::RunStep(Work& work) {
+void Runner::RunStep(StepCall& work) {
   const double begin = Now();
   const double wait = flights_.full() ? MakeRoom() : 0;
   const std::size_t slot = flights_.next_slot();
@@ -118,7 +118,7 @@ void Runner::RunStep(Work& work) {
   key_.Clear();
   record.batch = work.Describe(key_);
   double agreeing = 0;
-  Planner::Plan plan = Decide(agreeing);
+  Capturer::Plan plan = Decide(agreeing);
   const double feed = Now();
   us[Phase::kDispatch] = feed - lookup - agreeing;
   std::optional<ProfilerRange> key_range;
@@ -132,7 +132,7 @@ void Runner::RunStep(Work& work) {
     }
     us[Phase::kFeed] = Now() - feed;
     if (plan.mode == StepMode::kCapture || plan.mode == StepMode::kAudit) {
-      planner_.Realise(plan, work, us);
+      capturer_.Realise(plan, work, us);
     }
     Launch(plan, work, flight);
   } catch (...) {
@@ -152,30 +152,30 @@ void Runner::RunStep(Work& work) {
 }
 
 // Time spent waiting for other ranks is no dispatch, and goes to `agreeing`.
-Planner::Plan Runner::Decide(double& agreeing) {
+Capturer::Plan Runner::Decide(double& agreeing) {
   compiled_ = nullptr;
   if (overridden == Override::kEager) return {};
   if (options_.ranks.impl() != nullptr) {
     const double begin = Now();
-    Planner::Plan plan = DecideTogether(/*ahead=*/false);
+    Capturer::Plan plan = DecideTogether(/*ahead=*/false);
     agreeing = Now() - begin;
     return plan;
   }
-  Planner::Plan plan = planner_.Decide(key_);
+  Capturer::Plan plan = capturer_.Decide(key_);
   if (overridden == Override::kAudit && plan.compiled != nullptr) plan.mode = StepMode::kAudit;
   return plan;
 }
 
-Planner::Plan Runner::DecideTogether(bool ahead) {
+Capturer::Plan Runner::DecideTogether(bool ahead) {
   if (RanksImpl* ranks = options_.ranks.impl()) JoinKeys(*ranks, key_);
-  Planner::Plan plan = planner_.Decide(key_, ahead);
-  planner_.Agree(plan, key_, ahead);
+  Capturer::Plan plan = capturer_.Decide(key_, ahead);
+  capturer_.Agree(plan, key_, ahead);
   return plan;
 }
 
-void Runner::Launch(Planner::Plan& plan, Work& work, Flights::Flight& flight) {
+void Runner::Launch(Capturer::Plan& plan, StepCall& work, Flights::Flight& flight) {
   if (plan.compiled == nullptr) {
-    flight.account = books_.Open(key_);
+    flight.account = ledger_writer_.Open(key_);
   } else if (flight.account != plan.compiled->account) {
     flight.account = plan.compiled->account;
   }
@@ -203,22 +203,22 @@ void Runner::Launch(Planner::Plan& plan, Work& work, Flights::Flight& flight) {
 
   if (plan.compiled != nullptr) {
     compiled_ = plan.compiled;
-    if (RanksImpl* ranks = options_.ranks.impl()) ranks->Follow(stream_);
+    if (RanksImpl* ranks = options_.ranks.impl()) ranks->Supervise(stream_);
   } else if (plan.entry != nullptr) {
     plan.entry->warm = true;
     if (plan.mode == StepMode::kEager) flight.account->eager_reason = plan.entry->eager_reason;
-    if (plan.entry->failure) books_.CountFallback();
+    if (plan.entry->failure) ledger_writer_.CountFallback();
   }
 }
 
-SharedOutputs Runner::RunEagerly(Work& work, const char* range) {
+SharedOutputs Runner::RunEagerly(StepCall& work, const char* range) {
   const ProfilerRange profiled(range);
   SharedOutputs outputs;
   stream_.impl().Run([&] { outputs = work.Body(); });
   return outputs;
 }
 
-void Runner::Prepare(Work& work, const State& state) {
+void Runner::Prepare(StepCall& work, const State& state) {
   const Busy busy(*this, "Prepare");
   if (regions_) {
     RegionTimer::Timed timed(*regions_, work);
@@ -228,7 +228,7 @@ void Runner::Prepare(Work& work, const State& state) {
   }
 }
 
-void Runner::PrepareKey(Work& work, const State& state) {
+void Runner::PrepareKey(StepCall& work, const State& state) {
   CollectAll();
   compiled_ = nullptr;
   key_.Clear();
@@ -237,7 +237,7 @@ void Runner::PrepareKey(Work& work, const State& state) {
   ByPhase<double> us;
   try {
     work.Feed(flights_.next_slot());
-    Planner::Plan plan = DecideTogether(/*ahead=*/true);
+    Capturer::Plan plan = DecideTogether(/*ahead=*/true);
     if (plan.mode == StepMode::kWarmup ||
         (plan.mode == StepMode::kEager && options_.ranks.count() > 1)) {
       const double begin = Now();
@@ -245,11 +245,11 @@ void Runner::PrepareKey(Work& work, const State& state) {
       us[Phase::kWarmup] = Now() - begin;
       before.Restore();
       plan.entry->warm = true;
-      plan = planner_.Decide(key_, /*ahead=*/true);
-      planner_.Agree(plan, key_, /*ahead=*/true);
+      plan = capturer_.Decide(key_, /*ahead=*/true);
+      capturer_.Agree(plan, key_, /*ahead=*/true);
     }
     if (plan.mode == StepMode::kCapture) {
-      planner_.Realise(plan, work, us);
+      capturer_.Realise(plan, work, us);
       // The example may well have the values of the first real call.
       plan.entry->audits_due = 2;
     }
@@ -258,7 +258,7 @@ void Runner::PrepareKey(Work& work, const State& state) {
     throw;
   }
   before.Restore();  // Recording runs the body's host code.
-  books_.PostSetup(*books_.Open(key_), us);
+  ledger_writer_.PostSetup(*ledger_writer_.Open(key_), us);
   flights_.AlignClocks();
   left_us_ = Now();
 }
@@ -266,7 +266,7 @@ void Runner::PrepareKey(Work& work, const State& state) {
 void Runner::Invalidate() {
   const Busy busy(*this, "Invalidate");
   compiled_ = nullptr;
-  planner_.policy().Clear();
+  capturer_.policy().Clear();
 }
 
 // Returns the time blocked.
@@ -287,8 +287,8 @@ void Runner::Collect() {
   const std::size_t slot = flights_.oldest_slot();
   Flights::Flight& flight = flights_.Pop();
   if (regions_) flight.record.regions = regions_->Read(slot);
-  books_.Post(*flight.account, flight.record);
-  books_.NoteQueueUncertainty(flights_.queue_uncertainty_us());
+  ledger_writer_.Post(*flight.account, flight.record);
+  ledger_writer_.NoteQueueUncertainty(flights_.queue_uncertainty_us());
   if (on_step) on_step(flight.record, slot);
 }
 
@@ -298,10 +298,10 @@ void Runner::CollectAll() {
 
 const Ledger& Runner::Poll() {
   // From a body or a callback, the ledger can be read as it stands.
-  if (busy_ || ThisThreadIsCapturing()) return books_.ledger();
+  if (busy_ || ThisThreadIsCapturing()) return ledger_writer_.ledger();
   const Busy busy(*this, "ledger");
   while (!flights_.empty() && flights_[flights_.oldest_slot()].done->Done()) Collect();
-  return books_.ledger();
+  return ledger_writer_.ledger();
 }
 
 const Ledger& Runner::Drain() {
@@ -310,7 +310,7 @@ const Ledger& Runner::Drain() {
   flights_.AlignClocks();
   left_us_ = Now();
   blocked_us_ = 0;
-  return books_.ledger();
+  return ledger_writer_.ledger();
 }
 
 void Runner::Await(const Event& event, std::uint64_t step, std::source_location where) {

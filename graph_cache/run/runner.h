@@ -29,9 +29,9 @@ class Runner final : public Resource {
   Runner(const Stream& stream, const Options& options);
   ~Runner() override;
 
-  void Run(Work& work);
-  void Prepare(Work& work, const State& state);
-  void SetStrict(bool strict) { planner_.policy().set_strict(strict); }
+  void Run(StepCall& work);
+  void Prepare(StepCall& work, const State& state);
+  void SetStrict(bool strict) { capturer_.policy().set_strict(strict); }
   void Invalidate();
 
   const Ledger& Poll();
@@ -63,25 +63,25 @@ class Runner final : public Resource {
   };
 
   double Origin() const;
-  void RunStep(Work& work);
-  void PrepareKey(Work& work, const State& state);
+  void RunStep(StepCall& work);
+  void PrepareKey(StepCall& work, const State& state);
   void OpenWindow();
   void CloseWindow();
   double MakeRoom();
   void Collect();
   void CollectAll();
-  Planner::Plan Decide(double& agreeing);
-  Planner::Plan DecideTogether(bool ahead);
-  void Launch(Planner::Plan& plan, Work& work, Flights::Flight& flight);
-  SharedOutputs RunEagerly(Work& work, const char* range);
+  Capturer::Plan Decide(double& agreeing);
+  Capturer::Plan DecideTogether(bool ahead);
+  void Launch(Capturer::Plan& plan, StepCall& work, Flights::Flight& flight);
+  SharedOutputs RunEagerly(StepCall& work, const char* range);
   double Now() const { return device_.NowMicroseconds(); }
 
   Stream stream_;
   DeviceImpl& device_;
   Options options_;  // Before the graphs, which must be destroyed before their ranks.
   std::uint64_t steps_ = 0;
-  Bookkeeper books_;
-  Planner planner_;
+  LedgerWriter ledger_writer_;
+  Capturer capturer_;
   Flights flights_;
   std::optional<RegionTimer> regions_;
   std::unique_ptr<ProfileWindow> window_;

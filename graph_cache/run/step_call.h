@@ -9,7 +9,7 @@
 namespace stepgraph::internal {
 
 // One call of Run, in the parts that the runner times apart. They are called in this order.
-class Work {
+class StepCall {
  public:
   // Checks the arguments, fills in the key, and returns the batch size without padding.
   virtual std::int64_t Describe(Key& key) = 0;
@@ -23,7 +23,7 @@ class Work {
   }
 
  protected:
-  ~Work() = default;
+  ~StepCall() = default;
 };
 
 }  // namespace stepgraph::internal

@@ -75,10 +75,10 @@ DeviceInfo Describe(const std::optional<Gpu>& gpu) {
 }  // namespace
 
 Cache::Cache(const DeviceInfo& device, const Options& options)
-    : options_(internal::Resolve(options)),
-      books_(device, options_),
+    : options_(internal::ResolveOptions(options)),
+      ledger_writer_(device, options_),
       policy_(options_, [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-        books_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
+        ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
       }) {
   origin_us_ = Now();
 }
@@ -109,7 +109,7 @@ std::pair<int, nb::object> Cache::Decide(const Key& key) {
 }
 
 bool Cache::Open(const Key& key) {
-  current_.account = books_.Open(key);
+  current_.account = ledger_writer_.Open(key);
   current_.record.key_id = current_.account->id;
   current_.record.batch = key.batch;
   Mark(static_cast<int>(Phase::kDispatch));
@@ -129,7 +129,7 @@ void Cache::End(int mode, bool starved) {
   record.starved = starved;
   record.us[Phase::kCapture] = record.us[Phase::kRecord] + record.us[Phase::kInstantiate];
   if (record.mode == StepMode::kEager && entry_ != nullptr && entry_->failure)
-    books_.CountFallback();
+    ledger_writer_.CountFallback();
   flights_.push_back(std::move(current_));
   ++steps_;
 }
@@ -139,7 +139,7 @@ void Cache::Finish(double idle_us, double execute_us) {
   record.us[Phase::kIdle] = idle_us;
   record.us[Phase::kExecute] = execute_us;
   clocks_.Place(record.launch_us, record.us);
-  books_.NoteQueueUncertainty(clocks_.uncertainty_us());
+  ledger_writer_.NoteQueueUncertainty(clocks_.uncertainty_us());
   Post();
 }
 
@@ -158,12 +158,12 @@ void Cache::EndOnHost(int mode) {
 }
 
 void Cache::Post() {
-  books_.Post(*flights_.front().account, flights_.front().record);
+  ledger_writer_.Post(*flights_.front().account, flights_.front().record);
   flights_.pop_front();
 }
 
 void Cache::Admit(nb::object graph) {
-  books_.CountCapture(*current_.account, 0);  // PyTorch does not tell a graph's nodes.
+  ledger_writer_.CountCapture(*current_.account, 0);  // PyTorch does not tell a graph's nodes.
   policy_.Admit(*entry_, std::make_unique<Replayable>(std::move(graph)), 0);
   entry_->audits_due = 0;  // The audit came before the capture.
 }
@@ -179,8 +179,8 @@ void Cache::PutOff(const std::string& reason) {
 }
 
 void Cache::Warn(const std::string& message) {
-  books_.Note({steps_ + 1, CacheEvent::Kind::kWarning,
-               current_.account ? current_.account->key : "", message});
+  ledger_writer_.Note({steps_ + 1, CacheEvent::Kind::kWarning,
+                       current_.account ? current_.account->key : "", message});
 }
 
 void Cache::Align(double before_us, double width_us) {
@@ -197,7 +197,7 @@ void BindCache(nb::module_& module) {
         static_cast<int>(mode);
   }
   module.attr("WINDOW_RANGE") = internal::kWindowRange;
-  module.attr("ALIGNMENT_TRIES") = internal::ClockTie::kTries;
+  module.attr("ALIGNMENT_TRIES") = internal::ClockAlignment::kTries;
 
   nb::class_<Key>(module, "Key")
       .def("__init__",

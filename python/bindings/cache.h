@@ -14,7 +14,7 @@
 
 namespace stepgraph::python {
 
-// The policy and the books of a step whose device work Python does. A call goes: Begin, Decide,
+// The policy and the writer of a step whose device work Python does. A call goes: Begin, Decide,
 // Launch, End, and later Finish; Mark gives the time since the last of these to a phase.
 class Cache {
  public:
@@ -47,22 +47,22 @@ class Cache {
   double Now() const;
 
   internal::ProfileWindow* window() const { return window_.get(); }
-  const Ledger& ledger() const { return books_.ledger(); }
+  const Ledger& ledger() const { return ledger_writer_.ledger(); }
   const Options& options() const { return options_; }
   std::uint64_t steps() const { return steps_; }
 
  private:
   struct Flight {
     StepRecord record;
-    internal::Bookkeeper::Account account;
+    internal::LedgerWriter::Account account;
   };
 
   void Post();
 
   Options options_;
-  internal::Bookkeeper books_;
+  internal::LedgerWriter ledger_writer_;
   internal::Policy policy_;
-  internal::ClockTie clocks_;
+  internal::ClockAlignment clocks_;
   std::unique_ptr<internal::ProfileWindow> window_ = internal::ProfileWindow::FromEnvironment();
   std::deque<Flight> flights_;
   std::uint64_t steps_ = 0;

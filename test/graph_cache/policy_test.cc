@@ -115,17 +115,17 @@ TEST(Policy, ShapesThatChangeSlowlyAreAllCapturedWithoutAWarning) {
   EXPECT_THAT(cache.warnings(), IsEmpty());
 }
 
-TEST(Bookkeeper, RareKeysAreFoldedTogetherAndNoStepIsLost) {
-  Bookkeeper books({}, {});
-  const Bookkeeper::Account held = books.Open(Rows(0));
+TEST(LedgerWriter, RareKeysAreFoldedTogetherAndNoStepIsLost) {
+  LedgerWriter writer({}, {});
+  const LedgerWriter::Account held = writer.Open(Rows(0));
   for (int rows = 1; rows <= 2000; ++rows) {
-    books.Post(*books.Open(Rows(rows)), {.mode = StepMode::kWarmup});
+    writer.Post(*writer.Open(Rows(rows)), {.mode = StepMode::kWarmup});
   }
   std::uint64_t steps = 0;
-  for (const KeyStats& stats : books.ledger().keys()) steps += stats.eager_steps;
+  for (const KeyStats& stats : writer.ledger().keys()) steps += stats.eager_steps;
   EXPECT_EQ(steps, 2000);
-  EXPECT_LE(books.ledger().keys().size(), 257);
-  EXPECT_EQ(&books.ledger().keys().front(), held.get());
+  EXPECT_LE(writer.ledger().keys().size(), 257);
+  EXPECT_EQ(&writer.ledger().keys().front(), held.get());
 }
 
 TEST(Distribution, QuantilesAreWithinTheirStatedError) {

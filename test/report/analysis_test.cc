@@ -112,12 +112,12 @@ struct Costs {
   double execute = 500;
 };
 
-void PostSteps(internal::Bookkeeper& books, std::int64_t batch, int steps, const Costs& costs,
+void PostSteps(internal::LedgerWriter& writer, std::int64_t batch, int steps, const Costs& costs,
                Noise& noise) {
   internal::Key key;
   key.Add({"batch", batch});
   key.batch = batch;
-  const auto account = books.Open(key);
+  const auto account = writer.Open(key);
   // The machine's speed differs between runs, and wanders within one.
   const double of_run = noise.Gentle(0.01);
   double of_spell = 1;
@@ -128,19 +128,19 @@ void PostSteps(internal::Bookkeeper& books, std::int64_t batch, int steps, const
     if (i == 0) record.us[Phase::kWarmup] = costs.warmup * noise.Gentle(0.15);
     if (i == 1) {
       record.us[Phase::kCapture] = costs.capture * noise.Gentle(0.15);
-      books.CountCapture(*account, 3);
+      writer.CountCapture(*account, 3);
     }
     record.us[Phase::kDispatch] = 3 * noise(0.3);
     record.us[Phase::kExecute] = costs.execute * of_run * of_spell * noise(0.05);
-    books.Post(*account, record);
+    writer.Post(*account, record);
   }
 }
 
 SavedReport RunOf(const Costs& costs, unsigned seed) {
-  internal::Bookkeeper books({.name = "a device"}, {});
+  internal::LedgerWriter writer({.name = "a device"}, {});
   Noise noise(seed);
-  PostSteps(books, 8, 350, costs, noise);
-  return {"a run", ToJson(Summarize(books.ledger()))};
+  PostSteps(writer, 8, 350, costs, noise);
+  return {"a run", ToJson(Summarize(writer.ledger()))};
 }
 
 // In how many of 40 seeded trials the phase is called slower.
@@ -170,12 +170,12 @@ TEST(Compare, FasterIsNoRegression) {
 
 std::optional<BucketAdvice> AdviceFor(std::initializer_list<std::pair<int, int>> sizes_and_steps,
                                       int most) {
-  internal::Bookkeeper books({}, {});
+  internal::LedgerWriter writer({}, {});
   Noise noise(1);
   for (const auto& [size, steps] : sizes_and_steps) {
-    PostSteps(books, size, steps, {.execute = 10.0 * size}, noise);
+    PostSteps(writer, size, steps, {.execute = 10.0 * size}, noise);
   }
-  return AdviseBuckets(Summarize(books.ledger()), most);
+  return AdviseBuckets(Summarize(writer.ledger()), most);
 }
 
 TEST(Buckets, GoWhereTheStepsAre) {

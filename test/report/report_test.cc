@@ -18,13 +18,13 @@ class Report : public ::testing::Test {
     key.Add({name, 8});
     StepRecord record{.mode = mode};
     for (const auto& [phase, us] : times) record.us[phase] = us;
-    const auto account = books.Open(key);
-    if (mode == StepMode::kCapture) books.CountCapture(*account, 3);
-    for (int i = 0; i < steps; ++i) books.Post(*account, record);
+    const auto account = writer.Open(key);
+    if (mode == StepMode::kCapture) writer.CountCapture(*account, 3);
+    for (int i = 0; i < steps; ++i) writer.Post(*account, record);
   }
-  KeySummary Key() const { return Summarize(books.ledger()).keys.front(); }
+  KeySummary Key() const { return Summarize(writer.ledger()).keys.front(); }
 
-  internal::Bookkeeper books{{.name = "a device"}, {}};
+  internal::LedgerWriter writer{{.name = "a device"}, {}};
 };
 
 TEST_F(Report, FewStepsGetNoVerdict) {
@@ -47,7 +47,7 @@ TEST_F(Report, BreakEvenNeedsWarmEagerSteps) {
 
 TEST_F(Report, UsersTextStaysTextAndWhatWasNotMeasuredIsNull) {
   Post(9, StepMode::kReplay, {{Phase::kDispatch, 2}, {Phase::kExecute, NAN}}, "a\"\n\x1b\xFF");
-  const Summary summary = Summarize(books.ledger());
+  const Summary summary = Summarize(writer.ledger());
   const auto json = nlohmann::json::parse(ToJson(summary, {.metrics = {{"test_accuracy", 0.5}}}));
   EXPECT_EQ(json["schema"], 1);
   EXPECT_EQ(json["metrics"]["test_accuracy"], 0.5);

@@ -55,7 +55,7 @@ void PrintToStandardError(std::string_view line) {
 
 }  // namespace
 
-Bookkeeper::Bookkeeper(const DeviceInfo& device, const Options& options)
+LedgerWriter::LedgerWriter(const DeviceInfo& device, const Options& options)
     : recent_steps_(options.recent_steps),
       log_(options.log),
       print_(options.print ? options.print : PrintToStandardError) {
@@ -64,7 +64,7 @@ Bookkeeper::Bookkeeper(const DeviceInfo& device, const Options& options)
   ledger_.ring_.reserve(recent_steps_);
 }
 
-Bookkeeper::Account Bookkeeper::Open(const Key& key) {
+LedgerWriter::Account LedgerWriter::Open(const Key& key) {
   if (const auto found = accounts_.find(key.bytes()); found != accounts_.end()) {
     return found->second;
   }
@@ -75,7 +75,7 @@ Bookkeeper::Account Bookkeeper::Open(const Key& key) {
   return accounts_[key.bytes()] = Account(&ledger_.keys_.back(), [](KeyStats* /*stats*/) {});
 }
 
-void Bookkeeper::Post(KeyStats& stats, const StepRecord& record) {
+void LedgerWriter::Post(KeyStats& stats, const StepRecord& record) {
   Ledger::Totals& totals = ledger_.totals_;
   const bool eager = record.mode == StepMode::kWarmup || record.mode == StepMode::kEager;
   ++totals.steps;
@@ -107,7 +107,7 @@ void Bookkeeper::Post(KeyStats& stats, const StepRecord& record) {
   }
 }
 
-void Bookkeeper::PostSetup(KeyStats& stats, const ByPhase<double>& us) {
+void LedgerWriter::PostSetup(KeyStats& stats, const ByPhase<double>& us) {
   if (us[Phase::kWarmup] > 0) stats.warmup_us.Add(us[Phase::kWarmup]);
   ledger_.totals_.us[Phase::kWarmup] += us[Phase::kWarmup];
   for (const Phase phase : kSetupPhases) {
@@ -116,19 +116,19 @@ void Bookkeeper::PostSetup(KeyStats& stats, const ByPhase<double>& us) {
   }
 }
 
-void Bookkeeper::CountCapture(KeyStats& stats, std::size_t nodes) {
+void LedgerWriter::CountCapture(KeyStats& stats, std::size_t nodes) {
   ++ledger_.totals_.captures;
   ++stats.captures;
   stats.nodes = nodes;
   for (const Phase phase : kStepPhases) stats.graph.us[phase].Reserve();
 }
 
-void Bookkeeper::NoteQueueUncertainty(double microseconds) {
+void LedgerWriter::NoteQueueUncertainty(double microseconds) {
   double& worst = ledger_.totals_.queue_uncertainty_us;
   worst = std::max(worst, microseconds);
 }
 
-void Bookkeeper::Note(CacheEvent event) {
+void LedgerWriter::Note(CacheEvent event) {
   if (event.kind == CacheEvent::Kind::kEviction) ++ledger_.totals_.evictions;
   if (ledger_.events_.size() == kMaxEvents) ledger_.events_.pop_front();
   const CacheEvent& noted = ledger_.events_.emplace_back(std::move(event));
@@ -138,7 +138,7 @@ void Bookkeeper::Note(CacheEvent event) {
   }
 }
 
-void Bookkeeper::FoldRarestKey() {
+void LedgerWriter::FoldRarestKey() {
   const auto rank = [](const auto& entry) {
     const KeyStats& stats = *entry.second;
     return std::tuple(entry.second.use_count() > 1, stats.replays + stats.eager_steps, stats.id);

@@ -22,7 +22,7 @@ bool Setting(const char* name, std::string_view off, std::string_view on) {
 
 }  // namespace
 
-Options Resolve(Options options) {
+Options ResolveOptions(Options options) {
   Require(options.in_flight >= 1 && options.in_flight <= kMaxInFlight,
           "in_flight is %d, and must be from 1 to %d", options.in_flight, kMaxInFlight);
   Require(options.max_graphs > 0 && options.max_nodes > 0,

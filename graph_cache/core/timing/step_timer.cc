@@ -83,7 +83,7 @@ void Flights::AlignClocks() {
   Event& anchor = EndBefore(oldest_);
   Event& probe = ring_[oldest_].start;
   double narrowest = std::numeric_limits<double>::infinity();
-  for (int i = 0; i < ClockTie::kTries; ++i) {
+  for (int i = 0; i < ClockAlignment::kTries; ++i) {
     const double before = device.NowMicroseconds();
     stream_.Record(probe);
     probe.Synchronize();

@@ -15,7 +15,7 @@ class RanksImpl : public Resource {
  public:
   virtual void AllReduce(const Stream& stream, float* values, std::int64_t count) = 0;
   // Work that was just queued needs the other ranks, and must finish in time.
-  virtual void Follow(const Stream& stream) = 0;
+  virtual void Supervise(const Stream& stream) = 0;
 
   // These are between the hosts, and block.
   enum class By : std::uint8_t { kSum, kMax };

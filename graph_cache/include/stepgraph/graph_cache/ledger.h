@@ -18,7 +18,7 @@
 namespace stepgraph {
 
 namespace internal {
-class Bookkeeper;
+class LedgerWriter;
 }
 
 enum class StepMode : std::uint8_t {
@@ -162,7 +162,7 @@ class Ledger {
   std::vector<StepRecord> Recent() const;
 
  private:
-  friend class internal::Bookkeeper;
+  friend class internal::LedgerWriter;
 
   DeviceInfo device_;
   int in_flight_ = 0;

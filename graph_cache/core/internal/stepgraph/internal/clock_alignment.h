@@ -7,7 +7,7 @@
 namespace stepgraph::internal {
 
 // Places the device's intervals on the host's clock, to estimate how long each step was queued.
-class ClockTie {
+class ClockAlignment {
  public:
   static constexpr int kTries = 4;  // Round trips to choose the narrowest from.
 

@@ -12,12 +12,12 @@
 namespace stepgraph::internal {
 
 // Writes the ledger and the log. It calls no device.
-class Bookkeeper {
+class LedgerWriter {
  public:
   // A key's statistics, which are not folded into those of the rare keys while this is held.
   using Account = std::shared_ptr<KeyStats>;
 
-  Bookkeeper(const DeviceInfo& device, const Options& options);
+  LedgerWriter(const DeviceInfo& device, const Options& options);
 
   Account Open(const Key& key);
 

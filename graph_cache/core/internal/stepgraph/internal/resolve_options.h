@@ -5,6 +5,6 @@
 namespace stepgraph::internal {
 
 // Checks the options, and applies the environment's.
-Options Resolve(Options options);
+Options ResolveOptions(Options options);
 
 }  // namespace stepgraph::internal

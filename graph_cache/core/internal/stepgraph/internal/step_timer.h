@@ -20,7 +20,7 @@ class Flights {
     Event end;
     const Event* done = nullptr;  // `end`, or a later event if results are copied after it.
     StepRecord record;
-    Bookkeeper::Account account;
+    LedgerWriter::Account account;
     std::vector<Event> copies;  // Before and after the inputs' copies, if they are timed.
     double launch_us = 0;       // On the host's clock.
   };
@@ -68,7 +68,7 @@ class Flights {
   std::vector<Flight> ring_;
   std::size_t oldest_ = 0;
   std::size_t count_ = 0;
-  ClockTie clocks_;
+  ClockAlignment clocks_;
 };
 
 }  // namespace stepgraph::internal

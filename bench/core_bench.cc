@@ -39,13 +39,13 @@ void Lookup(benchmark::State& state) {
 }
 
 void Post(benchmark::State& state) {
-  internal::Bookkeeper books({}, {});
-  const auto account = books.Open({});
+  internal::LedgerWriter writer({}, {});
+  const auto account = writer.Open({});
   StepRecord record{.mode = StepMode::kReplay};
   for (const Phase phase : kPhases) record.us[phase] = 10;
   for ([[maybe_unused]] auto iteration : state) {
     record.us[Phase::kExecute] = static_cast<double>(++record.step % 1024);
-    books.Post(*account, record);
+    writer.Post(*account, record);
   }
 }
 
