@@ -1,9 +1,13 @@
 #!/usr/bin/env python3
-"""Run every linter on the project: lint.py BUILD_DIR [--fix] [FILE...]"""
+"""Run every linter on the project: lint.py BUILD_DIR [--fix] [FILE...]
+
+The build folder need only be set up, but without unity, so that it has a command for each file.
+"""
 
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # Clang reads CUDA with these, given an empty stand-in for a header that CUDA 13 dropped.
-CUDA_FLAGS = ["-x", "cuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"]
+CUDA_FLAGS = ["-xcuda", "-std=c++20", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"]
 
 
 def project_files(*suffixes: str) -> list[Path]:
@@ -31,59 +35,45 @@ def passes(*command: str | Path) -> bool:
     return done.returncode == 0
 
 
-def preprocessor_flags(build: Path) -> dict[Path, list[str]]:
-    """Each compiled source's include paths and definitions, whichever compiler they were for."""
-    flags: dict[Path, list[str]] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        kept = []
-        for word in shlex.split(entry["command"]):
-            if word.startswith("-D"):
-                kept.append(word)
-            elif word.startswith(("-I", "-isystem")):
-                folder = (
-                    build / word.removeprefix("-I").removeprefix("-isystem").lstrip("=")
-                ).resolve()
-                ours = folder.is_relative_to(ROOT) and not folder.is_relative_to(ROOT / ".venv")
-                kept.append(f"-I{folder}" if ours else f"-isystem{folder}")
-        flags.setdefault((build / entry["file"]).resolve(), kept)
+def flags_for_cuda(commands: dict[Path, str], build: Path, source: Path) -> list[str]:
+    """Clang cannot read nvcc's command lines, so it gets only the paths and definitions in them."""
+    # A file that only the simulator compiles is read as the tests are.
+    command = commands.get(source, commands[ROOT / "test/support/simulated_platform.cc"])
+    flags = []
+    for word in shlex.split(command):
+        if word.startswith("-D"):
+            flags.append(word)
+        elif word.startswith(("-I", "-isystem")):
+            folder = (build / re.sub("^-I|^-isystem=?", "", word)).resolve()
+            if folder.is_relative_to(ROOT / "test/devices"):  # Behind the toolkit's own headers.
+                flags.append(f"-idirafter{folder}")
+            else:
+                flags.append(f"-I{folder}" if folder.is_relative_to(ROOT) else f"-isystem{folder}")
     return flags
 
 
 def tidy(build: Path, sources: list[Path]) -> bool:
-    flags = preprocessor_flags(build)
-    # What only the simulator, or only an outside project, compiles is read as the tests are.
-    usual = flags[ROOT / "test/support/testing.cc"] + [f"-idirafter{ROOT}/test/cuda_sim/include"]
+    database = json.loads((build / "compile_commands.json").read_text())
+    commands = {(build / entry["file"]).resolve(): entry["command"] for entry in database}
     nvcc = shutil.which("nvcc")
-    with tempfile.TemporaryDirectory() as stand_ins:
+    if nvcc is None:
+        print("lint: there is no CUDA toolkit, so clang-tidy skips what needs it")
+        sources = [source for source in sources if source in commands]
+    toolkit = Path(nvcc or "nvcc").resolve().parent.parent
+    # For omp.h and the sanitizers' headers, which the packaged clang-tidy lacks.
+    gcc_headers = subprocess.getoutput("g++ -print-file-name=include")
+
+    def check(source: Path) -> bool:
+        if source.suffix == ".cc":
+            extra = f"--extra-arg=-idirafter{gcc_headers}"
+            return passes("clang-tidy", "--quiet", "-p", build, extra, source)
+        cuda = [f"--cuda-path={toolkit}", f"-I{stand_ins}", f"-isystem{toolkit}/include/cccl"]
+        flags = flags_for_cuda(commands, build, source)
+        return passes("clang-tidy", "--quiet", source, "--", *CUDA_FLAGS, *cuda, *flags)
+
+    with tempfile.TemporaryDirectory() as stand_ins, ThreadPoolExecutor(os.cpu_count()) as pool:
         Path(stand_ins, "texture_fetch_functions.h").touch()
-
-        def check(source: Path) -> bool:
-            extra = ["-fopenmp-simd", f"-idirafter{gcc_headers}"]
-            if source.suffix == ".cu":
-                extra = [
-                    *CUDA_FLAGS,
-                    f"--cuda-path={toolkit}",
-                    f"-I{stand_ins}",
-                    f"-isystem{toolkit}/include/cccl",
-                ]
-            return passes(
-                "clang-tidy",
-                "--quiet",
-                source,
-                "--",
-                "-std=c++20",
-                *flags.get(source, usual),
-                *extra,
-            )
-
-        if nvcc is None:
-            print("lint: there is no CUDA toolkit, so clang-tidy skips what needs it")
-            sources = [source for source in sources if source in flags]
-        toolkit = Path(nvcc or "nvcc").resolve().parent.parent
-        # For omp.h and the sanitizers' headers, which the packaged clang-tidy lacks.
-        gcc_headers = subprocess.getoutput("g++ -print-file-name=include")
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return all(list(pool.map(check, sources)))
+        return all(list(pool.map(check, sources)))
 
 
 def main() -> int:
