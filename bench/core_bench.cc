@@ -22,13 +22,13 @@ void Describe(internal::Key& key, const Batch& batch) {
 
 // Building a key and finding its graph, with this many shapes taking turns.
 void Lookup(benchmark::State& state) {
-  internal::Policy policy({}, [](auto&&...) {});
+  internal::Policy policy({}, internal::AuditOrder::kAfterCapture, [](auto&&...) {});
   internal::Key key;
   std::vector<Batch> batches;
   for (std::int64_t rows = 1; rows <= state.range(0); ++rows) {
     Describe(key, batches.emplace_back(Batch{{nullptr, {rows, 784}, DType::kFloat32},
                                              {nullptr, {rows}, DType::kInt64}}));
-    policy.Admit(policy.Decide(key).entry, std::make_unique<internal::Policy::Payload>(), 1);
+    policy.Captured(policy.Decide(key).entry, std::make_unique<internal::Policy::Payload>(), 1);
   }
   std::size_t turn = 0;
   for ([[maybe_unused]] auto iteration : state) {

@@ -22,14 +22,15 @@ Capturer::Capturer(const Stream& stream, const Options& options, LedgerWriter& w
       ranks_(options.ranks.impl()),
       steps_(steps),
       recorder_(stream, options),
-      policy_(options, [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-        Note(kind, key, std::move(reason));
-      }) {}
+      policy_(options, AuditOrder::kAfterCapture,
+              [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
+                Note(kind, key, std::move(reason));
+              }) {}
 
 Capturer::Plan Capturer::Decide(const Key& key, bool ahead) {
   single_use_.reset();
   const auto [mode, entry] = policy_.Decide(key, ahead);
-  Plan plan{mode, &entry, static_cast<Compiled*>(entry.graph.get())};
+  Plan plan{mode, &entry, static_cast<Compiled*>(entry.graph()), ahead};
   if (plan.compiled != nullptr) {
     plan.buffers = plan.compiled->watch.Poll();
     if (plan.buffers != BufferWatch::Status::kIntact) plan.mode = StepMode::kAudit;
@@ -41,7 +42,7 @@ void Capturer::Agree(Plan& plan, const Key& key, bool ahead) {
   if (ranks_ == nullptr) return;
   Votes votes = Propose(plan);
   if (!votes.unanimous && !votes.any_eager) {
-    policy_.Drop(*plan.entry, "another rank no longer has the graph that goes with it");
+    policy_.Dropped(*plan.entry, "another rank no longer has the graph that goes with it");
     plan = Decide(key, ahead);
     votes = Propose(plan);
   }
@@ -53,15 +54,16 @@ void Capturer::Agree(Plan& plan, const Key& key, bool ahead) {
 }
 
 Votes Capturer::Propose(const Plan& plan) const {
-  return Vote(*ranks_, plan.mode, plan.entry->captured_at);
+  return Vote(*ranks_, plan.mode, plan.entry->captured_at());
 }
 
 void Capturer::YieldToOtherRanks(Plan& plan) {
   if (plan.mode == StepMode::kWarmup || plan.mode == StepMode::kEager) return;
   const std::string reason = "another rank cannot replay this step";
-  policy_.Drop(*plan.entry, reason);
+  policy_.Dropped(*plan.entry, reason);
   single_use_.reset();
-  plan = {policy_.RunEagerly(*plan.entry, reason).mode, plan.entry};
+  policy_.PutOff(*plan.entry, reason);
+  plan = {StepMode::kEager, plan.entry};
 }
 
 void Capturer::Realise(Plan& plan, StepCall& work, ByPhase<double>& us) {
@@ -85,9 +87,9 @@ void Capturer::RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us) 
     thrown = std::current_exception();
   }
   if (const std::optional<Error> failure = FirstFailure(*ranks_, mine)) {
-    policy_.Drop(*plan.entry, "a rank could not record the step");
+    policy_.Dropped(*plan.entry, "a rank could not record the step");
     if (thrown) std::rethrow_exception(thrown);
-    if (failure->code() == ErrorCode::kStaleGraph) policy_.GiveUp(*plan.entry, *failure);
+    if (failure->code() == ErrorCode::kStaleGraph) policy_.Failed(*plan.entry, *failure);
     throw Error(*failure);
   }
   // One rank may have fallen back, or have replaced the graph that it audited.
@@ -101,7 +103,7 @@ void Capturer::RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us) {
     recording = recorder_.Record(work, audit ? Phase::kAudit : Phase::kRecord, us);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCapture || !policy_.may_fall_back()) throw;
-    policy_.GiveUp(*plan.entry, error);
+    policy_.Failed(*plan.entry, error);
     plan = {StepMode::kEager, plan.entry};
     return;
   }
@@ -122,15 +124,11 @@ void Capturer::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
     ++kernels[node.name];
   }
   std::unique_ptr<Compiled> compiled = recorder_.Compile(std::move(recording), us);
-  compiled->account = ledger_writer_.Open(entry.key);
+  compiled->account = ledger_writer_.Open(entry.key());
   ledger_writer_.CountCapture(*compiled->account, nodes);
   compiled->account->kernels = std::move(kernels);
-  plan = {StepMode::kCapture, &entry, compiled.get()};
-  if (entry.failure) {
-    single_use_ = std::move(compiled);
-  } else {
-    single_use_ = policy_.Admit(entry, std::move(compiled), nodes);
-  }
+  plan = {StepMode::kCapture, &entry, compiled.get(), plan.ahead};
+  single_use_ = policy_.Captured(entry, std::move(compiled), nodes, plan.ahead);
 }
 
 void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
@@ -139,31 +137,31 @@ void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
   // A buffer that was replaced may hide in a struct or a library's arguments too.
   if (findings.error.empty() && (!freed || findings.doubts.empty())) {
-    ReportDoubts(entry.key, findings);
-    if (entry.audits_due > 0) --entry.audits_due;
+    ReportDoubts(entry.key(), findings);
+    policy_.Audited(entry);
     return;
   }
   if (plan.buffers == BufferWatch::Status::kFreedEarlier && !findings.error.empty()) {
-    policy_.Drop(entry, "a buffer that it used was freed");
+    policy_.Dropped(entry, "a buffer that it used was freed");
     Fail(ErrorCode::kStaleGraph,
          "a buffer that the graph of {%s} uses was freed, and the last few replays may have used "
          "it. Call Invalidate when you replace a buffer (%s)",
-         entry.key.ToString(), findings.error);
+         entry.key().ToString(), findings.error);
   }
   if (plan.buffers == BufferWatch::Status::kFreedEarlier) {
-    Note(CacheEvent::Kind::kWarning, entry.key,
+    Note(CacheEvent::Kind::kWarning, entry.key(),
          "a buffer that a struct or a library's kernel seems to use was freed, and the last few "
          "replays "
          "may have used it. Call Invalidate when you replace a buffer");
   }
   if (freed) {
-    policy_.Drop(entry, "a buffer that it used was freed");
-    if (policy_.strict()) policy_.Decide(entry.key);  // Throws, with that reason.
+    policy_.Dropped(entry, "a buffer that it used was freed");
+    policy_.RefuseIfStrict(entry);
   } else {
     const Error error(
         ErrorCode::kStaleGraph,
-        absl::StrFormat("the graph of {%s} is stale: %s", entry.key.ToString(), findings.error));
-    policy_.GiveUp(entry, error);
+        absl::StrFormat("the graph of {%s} is stale: %s", entry.key().ToString(), findings.error));
+    policy_.Failed(entry, error);
     if (!policy_.may_fall_back()) throw Error(error);
   }
   // The body has run for this call, and its new recording is right for it.

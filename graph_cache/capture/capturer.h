@@ -21,6 +21,7 @@ class Capturer {
     StepMode mode = StepMode::kEager;
     Policy::Entry* entry = nullptr;
     Compiled* compiled = nullptr;  // Null if the body is to run eagerly.
+    bool ahead = false;            // The call is of Prepare.
     BufferWatch::Status buffers = BufferWatch::Status::kIntact;
   };
 

@@ -205,9 +205,9 @@ void Runner::Launch(Capturer::Plan& plan, StepCall& work, Flights::Flight& fligh
     compiled_ = plan.compiled;
     if (RanksImpl* ranks = options_.ranks.impl()) ranks->Supervise(stream_);
   } else if (plan.entry != nullptr) {
-    plan.entry->warm = true;
-    if (plan.mode == StepMode::kEager) flight.account->eager_reason = plan.entry->eager_reason;
-    if (plan.entry->failure) ledger_writer_.CountFallback();
+    capturer_.policy().Warmed(*plan.entry);
+    if (plan.mode == StepMode::kEager) flight.account->eager_reason = plan.entry->eager_reason();
+    if (plan.entry->state() == KeyState::kFailed) ledger_writer_.CountFallback();
   }
 }
 
@@ -244,15 +244,11 @@ void Runner::PrepareKey(StepCall& work, const State& state) {
       RunEagerly(work, "warmup");
       us[Phase::kWarmup] = Now() - begin;
       before.Restore();
-      plan.entry->warm = true;
+      capturer_.policy().Warmed(*plan.entry);
       plan = capturer_.Decide(key_, /*ahead=*/true);
       capturer_.Agree(plan, key_, /*ahead=*/true);
     }
-    if (plan.mode == StepMode::kCapture) {
-      capturer_.Realise(plan, work, us);
-      // The example may well have the values of the first real call.
-      plan.entry->audits_due = 2;
-    }
+    if (plan.mode == StepMode::kCapture) capturer_.Realise(plan, work, us);
   } catch (...) {
     before.Restore();
     throw;

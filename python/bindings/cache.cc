@@ -77,9 +77,10 @@ DeviceInfo Describe(const std::optional<Gpu>& gpu) {
 Cache::Cache(const DeviceInfo& device, const Options& options)
     : options_(internal::ResolveOptions(options)),
       ledger_writer_(device, options_),
-      policy_(options_, [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-        ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
-      }) {
+      policy_(options_, internal::AuditOrder::kBeforeCapture,
+              [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
+                ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
+              }) {
   origin_us_ = Now();
 }
 
@@ -103,9 +104,9 @@ std::pair<int, nb::object> Cache::Decide(const Key& key) {
   const auto [mode, entry] = policy_.Decide(key);
   entry_ = &entry;
   Open(key);
-  if (mode == StepMode::kEager) current_.account->eager_reason = entry.eager_reason;
+  if (mode == StepMode::kEager) current_.account->eager_reason = entry.eager_reason();
   return {static_cast<int>(mode),
-          entry.graph ? static_cast<Replayable&>(*entry.graph).graph : nb::none()};
+          entry.graph() ? static_cast<Replayable&>(*entry.graph()).graph : nb::none()};
 }
 
 bool Cache::Open(const Key& key) {
@@ -128,7 +129,8 @@ void Cache::End(int mode, bool starved) {
   record.mode = static_cast<StepMode>(mode);
   record.starved = starved;
   record.us[Phase::kCapture] = record.us[Phase::kRecord] + record.us[Phase::kInstantiate];
-  if (record.mode == StepMode::kEager && entry_ != nullptr && entry_->failure)
+  if (record.mode == StepMode::kEager && entry_ != nullptr &&
+      entry_->state() == internal::KeyState::kFailed)
     ledger_writer_.CountFallback();
   flights_.push_back(std::move(current_));
   ++steps_;
@@ -162,19 +164,18 @@ void Cache::Post() {
   flights_.pop_front();
 }
 
-void Cache::Admit(nb::object graph) {
+void Cache::Captured(nb::object graph) {
   ledger_writer_.CountCapture(*current_.account, 0);  // PyTorch does not tell a graph's nodes.
-  policy_.Admit(*entry_, std::make_unique<Replayable>(std::move(graph)), 0);
-  entry_->audits_due = 0;  // The audit came before the capture.
+  policy_.Captured(*entry_, std::make_unique<Replayable>(std::move(graph)), 0);
 }
 
-void Cache::GiveUp(const std::string& message) {
-  policy_.GiveUp(*entry_, Error(ErrorCode::kCapture, message));
+void Cache::Failed(const std::string& message) {
+  policy_.Failed(*entry_, Error(ErrorCode::kCapture, message));
   StayEager(message);
 }
 
 void Cache::PutOff(const std::string& reason) {
-  policy_.RunEagerly(*entry_, reason);
+  policy_.PutOff(*entry_, reason);
   StayEager(reason);
 }
 
@@ -224,9 +225,13 @@ void BindCache(nb::module_& module) {
       .def("end", &Cache::End)
       .def("finish", &Cache::Finish)
       .def("end_on_host", &Cache::EndOnHost)
-      .def("mark_warm", &Cache::MarkWarm)
-      .def("admit", &Cache::Admit)
-      .def("give_up", &Cache::GiveUp)
+      .def_prop_ro("is_auditing", &Cache::IsAuditing)
+      .def("warmed", &Cache::Warmed)
+      .def("audited", &Cache::Audited)
+      .def("audit_lapsed", &Cache::AuditLapsed)
+      .def("too_large", &Cache::TooLarge)
+      .def("captured", &Cache::Captured)
+      .def("failed", &Cache::Failed)
       .def("put_off", &Cache::PutOff)
       .def("stay_eager", &Cache::StayEager)
       .def("warn", &Cache::Warn)

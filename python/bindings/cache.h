@@ -33,9 +33,13 @@ class Cache {
   void EndOnHost(int mode);
 
   // These are about the key of the call under way.
-  void MarkWarm() { entry_->warm = true; }
-  void Admit(nb::object graph);
-  void GiveUp(const std::string& message);
+  bool IsAuditing() const { return entry_->state() == internal::KeyState::kAuditing; }
+  void Warmed() { policy_.Warmed(*entry_); }
+  void Audited() { policy_.Audited(*entry_); }
+  void AuditLapsed() { policy_.AuditLapsed(*entry_); }
+  void Captured(nb::object graph);
+  void TooLarge(const std::string& reason) { policy_.TooLarge(*entry_, reason); }
+  void Failed(const std::string& message);
   // Runs this call eagerly, though its key could be captured.
   void PutOff(const std::string& reason);
   void StayEager(const std::string& reason) { current_.account->eager_reason = reason; }

@@ -19,16 +19,19 @@ Key Rows(std::int64_t rows) { return KeyOf({{"x", ArrayView{nullptr, {rows, 784}
 
 // A cache whose graphs are nothing but a node count.
 struct Driver {
-  explicit Driver(const Options& options)
-      : policy(options, [this](CacheEvent::Kind kind, const Key& /*key*/, std::string reason) {
-          events[kind].push_back(std::move(reason));
-        }) {}
+  explicit Driver(const Options& options, AuditOrder order = AuditOrder::kAfterCapture)
+      : policy(options, order,
+               [this](CacheEvent::Kind kind, const Key& /*key*/, std::string reason) {
+                 events[kind].push_back(std::move(reason));
+               }) {}
+
+  static std::unique_ptr<Policy::Payload> Graph() { return std::make_unique<Policy::Payload>(); }
 
   char Call(std::int64_t rows, std::size_t nodes = 1) {
     const auto [mode, entry] = policy.Decide(Rows(rows));
-    entry.warm = true;
-    entry.audits_due = 0;
-    if (mode == StepMode::kCapture) policy.Admit(entry, std::make_unique<Policy::Payload>(), nodes);
+    if (mode == StepMode::kAudit || entry.state() == KeyState::kAuditing) policy.Audited(entry);
+    if (mode == StepMode::kWarmup) policy.Warmed(entry);
+    if (mode == StepMode::kCapture) policy.Captured(entry, Graph(), nodes);
     return Name(mode).front();
   }
   std::string Calls(std::initializer_list<std::int64_t> sizes) {
@@ -58,6 +61,59 @@ TEST(Key, DifferencesAreNamed) {
             "x is bfloat16[8], was float16[8]; mask is new; train is gone");
   EXPECT_EQ(KeyOf({{"a", 1}, {"b", 2}}).Against(KeyOf({{"b", 2}, {"a", 1}})).detail,
             "the order of the fields differs");
+}
+
+TEST(Policy, AKeyIsAuditedAfterItsCaptureOrBefore) {
+  EXPECT_EQ(Driver({}).Calls({1, 1, 1, 1, 1}), "wcarr");
+  EXPECT_EQ(Driver({}, AuditOrder::kBeforeCapture).Calls({1, 1, 1, 1, 1}), "wwcrr");
+  for (const AuditOrder order : {AuditOrder::kAfterCapture, AuditOrder::kBeforeCapture}) {
+    EXPECT_EQ(Driver({.mode = Mode::kEager}, order).Calls({1, 1, 1}), "wee");
+    EXPECT_THAT(Driver({.audit = Audit::kAlways}, order).Calls({1, 1, 1, 1, 1, 1}),
+                ::testing::EndsWith("aaa"));
+  }
+}
+
+TEST(Policy, EachEventLeadsToItsState) {
+  using enum KeyState;
+  Driver cache({.fall_back = true}, AuditOrder::kBeforeCapture);
+  Policy& policy = cache.policy;
+  Policy::Entry& entry = policy.Decide(Rows(1)).entry;
+  const auto expect = [&](KeyState state, StepMode mode) {
+    EXPECT_EQ(entry.state(), state);
+    EXPECT_EQ(policy.Decide(Rows(1)).mode, mode);
+    EXPECT_EQ(entry.graph() != nullptr, state == kReplaying);
+  };
+  policy.Audited(entry);
+  expect(kCold, StepMode::kWarmup);
+  policy.Warmed(entry);
+  expect(kAuditing, StepMode::kWarmup);
+  policy.Audited(entry);
+  policy.PutOff(entry, "not now");
+  expect(kReady, StepMode::kCapture);
+  policy.AuditLapsed(entry);
+  policy.Warmed(entry);
+  expect(kAuditing, StepMode::kWarmup);
+  policy.Audited(entry);
+  EXPECT_EQ(policy.Captured(entry, Driver::Graph(), 1), nullptr);
+  expect(kReplaying, StepMode::kReplay);
+  policy.Dropped(entry, "it is old");
+  expect(kReady, StepMode::kCapture);
+  policy.TooLarge(entry, "no room");
+  expect(kTooLarge, StepMode::kEager);
+  EXPECT_EQ(entry.eager_reason(), "no room");
+  policy.Failed(entry, Error(ErrorCode::kCapture, "it waits"));
+  EXPECT_NE(policy.Captured(entry, Driver::Graph(), 1), nullptr);
+  expect(kFailed, StepMode::kEager);
+  EXPECT_EQ(entry.eager_reason(), "it waits");
+  policy.Clear();
+  expect(kCold, StepMode::kWarmup);
+}
+
+TEST(Policy, AGraphCapturedAheadIsOnTrialForTwoCalls) {
+  Driver cache({});
+  cache.Call(1);
+  cache.policy.Captured(cache.policy.Decide(Rows(1), true).entry, Driver::Graph(), 1, true);
+  EXPECT_EQ(cache.Calls({1, 1, 1}), "aar");
 }
 
 TEST(Policy, AMissIsExplainedAgainstTheNearestKey) {

@@ -70,6 +70,7 @@ class _Recording:
 @dataclass
 class _Known:
     audit: Audit = field(default_factory=Audit)
+    warmed: bool = False
     recording: _Recording | None = None
 
 
@@ -155,8 +156,8 @@ class _Rehearsal:
             for tensor, (_, gradient) in hazards.strangers.items():
                 tensor.grad = gradient
         self.steps += 1
-        if not known.audit.started:
-            known.audit.started = True
+        if not known.warmed:
+            known.warmed = True
             return
         if problems := known.audit.review(scope, hazards, outcome):
             raise _core.Error(f"the step cannot be replayed.\n{summary(problems)}")

@@ -1,6 +1,7 @@
 """Decides, from two eager calls with one key, whether a graph may stand in for the step."""
 
 import gc
+import threading
 import weakref
 from array import array
 from typing import Any
@@ -60,14 +61,14 @@ class Audit:
     """Of one key. It keeps three numbers for each op, so that many keys can wait their turn."""
 
     def __init__(self) -> None:
-        # An unaudited call has been made that compiled nothing, so the step has set itself up.
-        self.started = False
-        self.first_waits: set[str | None] = set()  # Where such a call waited for the device.
+        self.first_waits: set[str | None] = (
+            set()
+        )  # Where the unaudited warm-ups waited for the GPU.
         self.threads: set[int] = set()  # Each makes its own handles of cuDNN's in an eager step.
         self.calls_foreign_code = False
         self.switches_streams = False
         self.scalers: list[torch.amp.GradScaler] = []
-        self.passed = False
+        self.passed = False  # The latest two calls that could be compared have agreed.
         self.generators: list[torch.Generator] = []
         self.written_inputs: list[int] = []
         self.outside: list[weakref.ref[torch.UntypedStorage]] = []
@@ -76,6 +77,9 @@ class Audit:
         self._returned = ""
         self._drawn_from: list[int] = []
         self._changed: list[str] = []
+
+    def allows_capture(self) -> bool:
+        return self.passed and threading.get_ident() in self.threads
 
     def remakes_gradient(self, parameter: Tensor) -> bool:
         """Whether the step is known to overwrite its gradient's buffer without reading that."""

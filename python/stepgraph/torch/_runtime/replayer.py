@@ -54,9 +54,7 @@ class _Known:
     kind: Hashable  # All of it but the tensors' sizes.
     audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
-    # Its capture ran out of memory with the device to itself: once, and then again with a loan.
-    needs_loan: bool = False
-    too_large: bool = False
+    needs_loan: bool = False  # Its capture ran out of memory with the device to itself.
 
 
 class _Graph(NamedTuple):
@@ -171,8 +169,10 @@ class Replayer:
         known = self._known.get((call.signature, flags, now)) or self._meet(call, flags, now)
         mode, graph = cache.decide(known.key)
         if known.refusal and mode != AS_EAGER and not cache.graphs_off:
-            cache.give_up(known.refusal)
-            mode, graph = cache.decide(known.key)  # It raises, unless it may fall back.
+            cache.failed(known.refusal)
+            if not self._fall_back:
+                raise _core.Error(known.refusal)
+            mode = AS_EAGER
         if mode == AS_CAPTURE:
             mode = self._may_capture(known)
         if mode == AS_CAPTURE:
@@ -200,12 +200,12 @@ class Replayer:
         return result
 
     def _may_capture(self, known: _Known) -> int:
-        """How to run a call that the policy would capture."""
-        # The audit may have been forgotten since.
-        if not known.audit.passed or threading.get_ident() not in known.audit.threads:
+        """Tell the policy of anything that stands in a capture's way, and return the new mode."""
+        if not known.audit.allows_capture():  # The thread is new, or `_known` forgot the audit.
+            self.cache.audit_lapsed()
             return AS_WARMUP
-        if known.too_large or self._tenant.waits():
-            self.cache.put_off(_NO_ROOM if known.too_large else _CROWDED)
+        if self._tenant.waits():
+            self.cache.put_off(_CROWDED)
             return AS_EAGER
         return AS_CAPTURE
 
@@ -263,7 +263,7 @@ class Replayer:
     ) -> Any:
         cache, scope = self.cache, self._scope
         for_capture = mode != AS_EAGER and not cache.graphs_off
-        audited = for_capture and audit.started
+        audited = mode == AS_AUDIT or cache.is_auditing
         compilations = interception.compilations()
         with self._room_for(call, known, mode):
             inputs = call_step.buffers_for(call, self.device)
@@ -282,15 +282,14 @@ class Replayer:
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
         # A call that compiles may change what it was compiled for, and a capture cannot compile.
-        audit.started = audit.started or compilations == interception.compilations()
+        if compilations == interception.compilations() or cache.graphs_off:
+            cache.warmed()
         audit.threads.add(threading.get_ident())
-        if audit.passed or cache.graphs_off:
-            cache.mark_warm()
         if scope.watch.changes():
             scope.refresh()
         cache.mark(_core.AUDIT if audited else _core.OTHER)
         if problems:
-            cache.give_up(f"the step cannot be replayed: {problems[0]}")
+            cache.failed(f"the step cannot be replayed: {problems[0]}")
         self._flights.push(AS_WARMUP if mode == AS_WARMUP else AS_EAGER, starved)
         if problems and not self._fall_back:
             raise _core.Error(
@@ -333,6 +332,7 @@ class Replayer:
         for warning in hazards.warnings:
             self._warn(warning)
         if audit.passed:
+            self.cache.audited()
             storages = [ref() for ref in audit.outside]
             audit.outside = [weakref.ref(s, self._freed.append) for s in storages if s is not None]
         return problems
@@ -376,7 +376,7 @@ class Replayer:
         pool.note_capture(self._tenant, demand)
         outcome = outcome._replace(leaves=[borrowed(leaf) for leaf in outcome.leaves])
         graph = _Graph(cuda_graph, inputs, outcome, scope.effects(flags), audit, pool)
-        cache.admit(graph)
+        cache.captured(graph)
         return graph
 
     def _recover(self, error: BaseException, known: _Known, pool: Pool) -> None:
@@ -386,18 +386,17 @@ class Replayer:
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
             if not memory.make_room("a capture needs its memory"):
-                could_borrow = loans.remade(self._scope.parameters, known.audit)
-                known.too_large = known.needs_loan or not could_borrow
+                if known.needs_loan or not loans.remade(self._scope.parameters, known.audit):
+                    self.cache.too_large(_NO_ROOM)
+                    self._warn(f"this key will run eagerly: {_NO_ROOM}")
                 known.needs_loan = True
-            if known.too_large:
-                self._warn(f"this key will run eagerly: {_NO_ROOM}")
             self.cache.put_off(_NO_ROOM)
             return
         memory.abandon(pool)
         if not isinstance(error, RuntimeError):
             raise error
         message = capture.explain(error, known.audit)
-        self.cache.give_up(message)
+        self.cache.failed(message)
         if not self._fall_back:
             raise _core.Error(message) from error
 

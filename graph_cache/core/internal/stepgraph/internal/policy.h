@@ -14,57 +14,104 @@
 #include "stepgraph/graph_cache/options.h"
 #include "stepgraph/internal/key.h"
 
+// The policy owns the state of every key, and the graphs. Its driver, in C++ or in Python, asks it
+// how to run each call, does that, and reports what happened as an event. Only events change state:
+//
+//   kCold --Warmed--> kReady --Captured--> kOnTrial --Audited--> kReplaying     kAfterCapture
+//   kCold --Warmed--> kAuditing --Audited--> kReady --Captured--> kReplaying    kBeforeCapture
+//
+// Dropped takes a key that has a graph back to kReady. TooLarge and Failed end its hopes of one,
+// until Clear makes every key cold. The policy calls no device, and never looks inside a graph.
 namespace stepgraph::internal {
 
-// Decides how each call runs, and which graphs to keep. It calls no device, and never looks inside
-// a graph.
+// C++ audits a graph against a second recording. Python audits eager calls before it captures,
+// since a failed capture can leave PyTorch unusable.
+enum class AuditOrder : std::uint8_t { kAfterCapture, kBeforeCapture };
+
+enum class KeyState : std::uint8_t {
+  kCold,       // Its next call is a warm-up.
+  kAuditing,   // Its calls are warm-ups that the driver watches, until two agree.
+  kReady,      // Its next call is captured, if the cache has room. Otherwise it runs eagerly.
+  kOnTrial,    // It has a graph, which its next call audits before replaying it.
+  kReplaying,  // It has a graph, which its calls replay.
+  kTooLarge,   // Its graph does not fit, so its calls run eagerly.
+  kFailed,     // Its calls throw or, where the cache may fall back, run eagerly.
+};
+
 class Policy {
  public:
-  // Whatever the caller replays. Dropping it must be safe with launches in flight.
+  // Whatever the driver replays. Destroying it must be safe with launches in flight.
   struct Payload {
     virtual ~Payload() = default;
   };
 
-  struct Entry {
-    Key key;
-    std::unique_ptr<Payload> graph;
-    bool warm = false;
-    bool one_off = false;
-    int audits_due = 0;
-    std::optional<Error> failure;  // Why the key will not be captured again.
+  // What the policy knows of one key. Of those without a graph, it keeps the latest 1,024.
+  class Entry {
+   public:
+    explicit Entry(Key key) : key_(std::move(key)) {}
 
-    std::size_t nodes = 0;  // Remembered after an eviction.
-    std::uint64_t last_use = 0;
-    std::uint64_t captured_at = 0;
-    std::uint64_t uses_since_capture = 0;
-    int streak = 0;       // Calls since the graph that it would displace was last used.
-    int turned_away = 0;  // Streaks cut short by a use of that graph.
-    std::string dropped;  // Why its last graph went.
-    std::string eager_reason;
+    const Key& key() const { return key_; }
+    KeyState state() const { return state_; }
+    Payload* graph() const { return graph_.get(); }
+    // The number of the call that captured its graph, among all calls of Decide.
+    std::uint64_t captured_at() const { return captured_at_; }
+    const std::string& eager_reason() const { return eager_reason_; }
+
+   private:
+    friend class Policy;
+
+    Key key_;
+    KeyState state_ = KeyState::kCold;
+    std::unique_ptr<Payload> graph_;
+    int audits_due_ = 0;             // In kOnTrial.
+    std::optional<Error> obstacle_;  // Why it is in kTooLarge or kFailed.
+    std::string why_dropped_;        // Of its last graph.
+    std::string eager_reason_;       // The latest that was reported.
+
+    // For choosing which graphs to keep.
+    bool called_once_ = false;
+    std::size_t nodes_ = 0;  // Remembered after an eviction.
+    std::uint64_t last_use_ = 0;
+    std::uint64_t captured_at_ = 0;
+    std::uint64_t uses_since_capture_ = 0;
+    int streak_ = 0;       // Its calls since the graph that it would displace was last used.
+    int turned_away_ = 0;  // How many streaks a use of that graph has cut short.
   };
 
   struct Decision {
     StepMode mode;
-    Entry& entry;  // Valid until the next Decide or Clear.
+    Entry& entry;  // Valid until the next Decide.
   };
 
+  // Is told of each miss, capture, eviction, new reason to run eagerly, and warning.
   using Listener = std::function<void(CacheEvent::Kind, const Key&, std::string reason)>;
 
-  Policy(const Options& options, Listener listener);
+  Policy(const Options& options, AuditOrder order, Listener listener);
 
-  // Throws if the key's audit has failed, or if a strict cache has no graph for it. With `ahead`,
-  // the key is captured even if that costs a busier one its graph.
+  // Throws if the key has failed, or if a strict cache has no graph for it. `ahead` is for Prepare:
+  // the key is then captured even if that costs a busier one its graph.
   Decision Decide(const Key& key, bool ahead = false);
+  // Throws if the cache is strict, for a key that has no graph.
+  void RefuseIfStrict(const Entry& entry) const;
 
-  Decision RunEagerly(Entry& entry, std::string_view reason);
+  // The events. An eager call of the key has done whatever its code does only once.
+  void Warmed(Entry& entry);
+  // An audit has passed.
+  void Audited(Entry& entry);
+  // The audits do not hold for the call under way, which becomes a warm-up. For kBeforeCapture.
+  void AuditLapsed(Entry& entry);
+  // Takes the graph, evicting others as needed. It hands back one that it cannot keep, for a single
+  // launch: that of a key which has failed, or one that alone has too many nodes.
+  std::unique_ptr<Payload> Captured(Entry& entry, std::unique_ptr<Payload> graph, std::size_t nodes,
+                                    bool ahead = false);
+  // The call under way runs eagerly, whatever was decided. The key's state stays as it is.
+  void PutOff(Entry& entry, std::string_view reason);
+  void TooLarge(Entry& entry, const std::string& reason);
+  void Failed(Entry& entry, const Error& error);
+  // The key's graph, if it has one, is no longer wanted.
+  void Dropped(Entry& entry, const std::string& reason);
 
-  // Keeps the graph, evicting others as needed. Returns it if it alone is over the limit.
-  std::unique_ptr<Payload> Admit(Entry& entry, std::unique_ptr<Payload> graph, std::size_t nodes);
-  void Drop(Entry& entry, const std::string& reason);
-  // From now on the key throws this error or, where falling back is allowed, runs eagerly.
-  void GiveUp(Entry& entry, const Error& error);
   void DropAll(const std::string& reason);
-  // Also makes every key warm up again.
   void Clear(const std::string& reason = "the cache was invalidated");
 
   void set_strict(bool strict) { strict_ = strict; }
@@ -75,26 +122,28 @@ class Policy {
   using List = std::list<Entry>;  // Most recently used first.
 
   Entry& Touch(const Key& key, bool& is_new);
-  Decision DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bool is_new, bool ahead);
+  StepMode DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bool is_new, bool ahead);
+  StepMode Eagerly(Entry& entry, std::string_view reason);
   bool MayDisplace(Entry& entry, std::uint64_t previous_use);
   void EvictOldest();
   Key::Difference Nearest(const Entry& entry) const;
-  void WarnOfStorm(const Entry& entry);
+  void WarnOfTooManyKeys(const Entry& entry);
 
   Mode mode_;
   Audit audit_;
+  AuditOrder order_;
   std::size_t max_graphs_;
   std::size_t max_nodes_;
   bool fall_back_;
   Listener listener_;
 
-  List captured_;
-  List seen_;  // Keys without a graph.
+  List with_graph_;
+  List without_graph_;
   absl::flat_hash_map<std::string, List::iterator> index_;
   std::size_t nodes_ = 0;
   std::uint64_t calls_ = 0;
-  std::size_t one_offs_ = 0;  // Keys that have been called exactly once.
-  int patience_;              // The streak that earns a place in a full cache.
+  std::size_t keys_called_once_ = 0;
+  int patience_;  // The streak that earns a place in a full cache.
   bool strict_ = false;
   bool warned_ = false;
 };
