@@ -5,6 +5,7 @@
 #include "check/replay_check.h"
 #include "run/runner.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/resolve_options.h"
 
 namespace stepgraph {
 namespace {
@@ -42,13 +43,13 @@ GraphCache::GraphCache(const Stream& stream, const Options& options) {
 }
 
 void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void()> body) {
-  PlainCall work(key, body);
-  runner_->Run(work);
+  PlainCall call(key, body);
+  runner_->Run(call);
 }
 
 void GraphCache::PrepareErased(ListRef<Field> key, FunctionRef<void()> body, const State& state) {
-  PlainCall work(key, body);
-  runner_->Prepare(work, state);
+  PlainCall call(key, body);
+  runner_->Prepare(call, state);
 }
 
 void GraphCache::SetStrict(bool strict) { runner_->SetStrict(strict); }
@@ -60,11 +61,9 @@ CheckReport GraphCache::Check(const State& state, int steps, FunctionRef<void(in
 }
 
 void GraphCache::OnStep(std::function<void(const StepRecord&)> callback) {
-  runner_->RequireIdle("OnStep");
-  runner_->on_step = [callback = std::move(callback)](const StepRecord& record,
-                                                      std::size_t /*slot*/) {
+  runner_->OnStep([callback = std::move(callback)](const StepRecord& record, std::size_t /*slot*/) {
     if (callback) callback(record);
-  };
+  });
 }
 
 const Ledger& GraphCache::ledger() { return runner_->Poll(); }

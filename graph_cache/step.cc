@@ -7,6 +7,7 @@
 #include "io/result_ring.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/resolve_options.h"
 
 namespace stepgraph {
 
@@ -19,10 +20,10 @@ class Step::Impl final : public internal::Resource {
   Impl(const Stream& stream, std::function<void(StepContext&)> body, const Options& options)
       : body(std::move(body)),
         position{.seed = options.seed},
-        stager(stream, options, internal::Flights::Slots(options)),
+        stager(stream, options, internal::StepTimer::Slots(options)),
         resources{std::make_shared<internal::Arena>(stream.device(), options.separate_temporaries),
                   internal::StableMemory(stream.device())},
-        results(stream, internal::Flights::Slots(options)),
+        results(stream, internal::StepTimer::Slots(options)),
         runner(internal::Runner::Create(stream, options)) {}
 
   State WithPosition(const State& state) {
@@ -107,11 +108,10 @@ void Step::SetStrict(bool strict) { impl_->runner->SetStrict(strict); }
 void Step::Invalidate() { impl_->runner->Invalidate(); }
 
 void Step::OnStep(std::function<void(const StepRecord&, const Result&)> callback) {
-  impl_->runner->RequireIdle("OnStep");
-  impl_->runner->on_step = [&results = impl_->results, callback = std::move(callback)](
-                               const StepRecord& record, std::size_t slot) {
+  impl_->runner->OnStep([&results = impl_->results, callback = std::move(callback)](
+                            const StepRecord& record, std::size_t slot) {
     if (callback) callback(record, results.result(slot));
-  };
+  });
 }
 
 const Ledger& Step::ledger() { return impl_->runner->Poll(); }

@@ -16,18 +16,13 @@ constexpr std::size_t kMaxDoubts = 64;
 
 }  // namespace
 
-Capturer::Capturer(const Stream& stream, const Options& options, LedgerWriter& writer,
-                   const std::uint64_t& steps)
-    : ledger_writer_(writer),
+Capturer::Capturer(const Stream& stream, const Options& options, StepLife& life)
+    : life_(life),
+      policy_(life.policy),
       ranks_(options.ranks.impl()),
-      steps_(steps),
-      recorder_(stream, options),
-      policy_(options, AuditOrder::kAfterCapture,
-              [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-                Note(kind, key, std::move(reason));
-              }) {}
+      recorder_(stream, options, life.timer) {}
 
-Capturer::Plan Capturer::Decide(const Key& key, bool ahead) {
+Capturer::Plan Capturer::PlanAlone(const Key& key, bool ahead) {
   single_use_.reset();
   const auto [mode, entry] = policy_.Decide(key, ahead);
   Plan plan{mode, &entry, static_cast<Compiled*>(entry.graph()), ahead};
@@ -38,22 +33,24 @@ Capturer::Plan Capturer::Decide(const Key& key, bool ahead) {
   return plan;
 }
 
-void Capturer::Agree(Plan& plan, const Key& key, bool ahead) {
-  if (ranks_ == nullptr) return;
-  Votes votes = Propose(plan);
+Capturer::Plan Capturer::MakePlan(const Key& key, bool ahead) {
+  Plan plan = PlanAlone(key, ahead);
+  if (ranks_ == nullptr) return plan;
+  Votes votes = VoteOn(plan);
   if (!votes.unanimous && !votes.any_eager) {
     policy_.Dropped(*plan.entry, "another rank no longer has the graph that goes with it");
-    plan = Decide(key, ahead);
-    votes = Propose(plan);
+    plan = PlanAlone(key, ahead);
+    votes = VoteOn(plan);
   }
   if (!votes.unanimous) {
     YieldToOtherRanks(plan);
   } else if (votes.any_audit) {
     plan.mode = StepMode::kAudit;
   }
+  return plan;
 }
 
-Votes Capturer::Propose(const Plan& plan) const {
+Votes Capturer::VoteOn(const Plan& plan) const {
   return Vote(*ranks_, plan.mode, plan.entry->captured_at());
 }
 
@@ -66,21 +63,18 @@ void Capturer::YieldToOtherRanks(Plan& plan) {
   plan = {StepMode::kEager, plan.entry};
 }
 
-void Capturer::Realise(Plan& plan, StepCall& work, ByPhase<double>& us) {
-  if (ranks_ != nullptr) {
-    RealiseTogether(plan, work, us);
-  } else {
-    RealiseAlone(plan, work, us);
+void Capturer::CaptureOrAudit(Plan& plan, StepCall& call) {
+  if (ranks_ == nullptr) {
+    RecordAndUse(plan, call);
+    return;
   }
-}
-
-void Capturer::RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us) {
+  // A rank that fails must tell the others before it throws, or they would wait for it.
   std::exception_ptr thrown;
   std::optional<Error> mine;
   try {
     ranks_->recording_together = true;
     const absl::Cleanup done = [&] { ranks_->recording_together = false; };
-    RealiseAlone(plan, work, us);
+    RecordAndUse(plan, call);
   } catch (const std::exception& error) {
     const auto* ours = dynamic_cast<const Error*>(&error);
     mine.emplace(ours != nullptr ? ours->code() : ErrorCode::kCapture, error.what());
@@ -93,14 +87,14 @@ void Capturer::RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us) 
     throw Error(*failure);
   }
   // One rank may have fallen back, or have replaced the graph that it audited.
-  if (!Propose(plan).unanimous) YieldToOtherRanks(plan);
+  if (!VoteOn(plan).unanimous) YieldToOtherRanks(plan);
 }
 
-void Capturer::RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us) {
+void Capturer::RecordAndUse(Plan& plan, StepCall& call) {
   const bool audit = plan.mode == StepMode::kAudit;
   std::optional<Recording> recording;
   try {
-    recording = recorder_.Record(work, audit ? Phase::kAudit : Phase::kRecord, us);
+    recording = recorder_.Record(call, audit ? Phase::kAudit : Phase::kRecord);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCapture || !policy_.may_fall_back()) throw;
     policy_.Failed(*plan.entry, error);
@@ -108,13 +102,13 @@ void Capturer::RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us) {
     return;
   }
   if (audit) {
-    Audit(plan, std::move(*recording), us);
+    Audit(plan, std::move(*recording));
   } else {
-    Capture(plan, std::move(*recording), us);
+    Capture(plan, std::move(*recording));
   }
 }
 
-void Capturer::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
+void Capturer::Capture(Plan& plan, Recording recording) {
   Policy::Entry& entry = *plan.entry;
   const std::size_t nodes = recording.graph.node_count();
   std::map<std::string, std::size_t> kernels;
@@ -123,17 +117,17 @@ void Capturer::Capture(Plan& plan, Recording recording, ByPhase<double>& us) {
            .first(recording.nodes.size() - recording.graph.impl().library_calls.size())) {
     ++kernels[node.name];
   }
-  std::unique_ptr<Compiled> compiled = recorder_.Compile(std::move(recording), us);
-  compiled->account = ledger_writer_.Open(entry.key());
-  ledger_writer_.CountCapture(*compiled->account, nodes);
+  std::unique_ptr<Compiled> compiled = recorder_.Compile(std::move(recording));
+  compiled->account = life_.writer.Open(entry.key());
+  life_.writer.CountCapture(*compiled->account, nodes);
   compiled->account->kernels = std::move(kernels);
   plan = {StepMode::kCapture, &entry, compiled.get(), plan.ahead};
   single_use_ = policy_.Captured(entry, std::move(compiled), nodes, plan.ahead);
 }
 
-void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
+void Capturer::Audit(Plan& plan, Recording recording) {
   Policy::Entry& entry = *plan.entry;
-  const AuditFindings findings = recorder_.Audit(*plan.compiled, recording, us);
+  const AuditFindings findings = recorder_.Audit(*plan.compiled, recording);
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
   // A buffer that was replaced may hide in a struct or a library's arguments too.
   if (findings.error.empty() && (!freed || findings.doubts.empty())) {
@@ -149,10 +143,10 @@ void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
          entry.key().ToString(), findings.error);
   }
   if (plan.buffers == BufferWatch::Status::kFreedEarlier) {
-    Note(CacheEvent::Kind::kWarning, entry.key(),
-         "a buffer that a struct or a library's kernel seems to use was freed, and the last few "
-         "replays "
-         "may have used it. Call Invalidate when you replace a buffer");
+    life_.Note(
+        CacheEvent::Kind::kWarning, entry.key().ToString(),
+        "a buffer that a struct or a library's kernel seems to use was freed, and the last few "
+        "replays may have used it. Call Invalidate when you replace a buffer");
   }
   if (freed) {
     policy_.Dropped(entry, "a buffer that it used was freed");
@@ -165,23 +159,21 @@ void Capturer::Audit(Plan& plan, Recording recording, ByPhase<double>& us) {
     if (!policy_.may_fall_back()) throw Error(error);
   }
   // The body has run for this call, and its new recording is right for it.
-  Capture(plan, std::move(recording), us);
+  Capture(plan, std::move(recording));
 }
 
 void Capturer::ReportDoubts(const Key& key, const AuditFindings& findings) {
   const auto report = [&](const std::vector<std::string>& items, const char* before,
                           const char* after) {
     const std::string list = absl::StrJoin(items, "; ");
-    if (items.empty() || doubts_.size() >= kMaxDoubts || !doubts_.insert(list).second) return;
-    Note(CacheEvent::Kind::kWarning, key, before + list + after);
+    if (items.empty() || reported_doubts_.size() >= kMaxDoubts ||
+        !reported_doubts_.insert(list).second)
+      return;
+    life_.Note(CacheEvent::Kind::kWarning, key.ToString(), before + list + after);
   };
   report(findings.doubts, "the audit saw a change that may be harmless, in ",
          ". Replays keep the old value; the replay check will tell if it matters");
   report(findings.skipped, "the audit could not read, and skipped: ", "");
-}
-
-void Capturer::Note(CacheEvent::Kind kind, const Key& key, std::string reason) {
-  ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
 }
 
 }  // namespace stepgraph::internal

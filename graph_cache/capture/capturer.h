@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <set>
 #include <string>
@@ -8,52 +7,52 @@
 #include "rank_agreement.h"
 #include "recorder.h"
 #include "run/step_call.h"
-#include "stepgraph/internal/ledger_writer.h"
-#include "stepgraph/internal/policy.h"
+#include "stepgraph/internal/step_life.h"
 
 namespace stepgraph::internal {
 
-// Carries out the policy's decisions: captures, audits and falls back, until there is something to
-// launch or the body must run eagerly.
+// Carries out the policy's decisions, until there is a graph to launch or the body must run
+// eagerly.
+//
+// A capture records the body, refuses what no graph could replay, and instantiates the rest. An
+// audit records the body again and compares the two, node by node: any difference is a value that
+// the graph has frozen. The policy asks for an audit after each capture, and the BufferWatch for
+// one whenever a buffer that the graph uses was freed. Several ranks vote on each step, so that
+// they capture, replay and fall back together. The policy owns the graphs, and hears of each
+// outcome.
 class Capturer {
  public:
+  // How the call under way will run.
   struct Plan {
     StepMode mode = StepMode::kEager;
-    Policy::Entry* entry = nullptr;
-    Compiled* compiled = nullptr;  // Null if the body is to run eagerly.
-    bool ahead = false;            // The call is of Prepare.
+    Policy::Entry* entry = nullptr;  // Null if the replay check has overruled the policy.
+    Compiled* compiled = nullptr;    // The graph to launch, if there is one yet.
+    bool ahead = false;              // The call is of Prepare.
     BufferWatch::Status buffers = BufferWatch::Status::kIntact;
   };
 
-  Capturer(const Stream& stream, const Options& options, LedgerWriter& writer,
-           const std::uint64_t& steps);
+  Capturer(const Stream& stream, const Options& options, StepLife& life);
 
-  // The lookup. It does no device work.
-  Plan Decide(const Key& key, bool ahead = false);
-  // With other ranks: changes the plan until all have the same.
-  void Agree(Plan& plan, const Key& key, bool ahead = false);
+  // Asks the policy, and then the other ranks. It does no device work.
+  Plan MakePlan(const Key& key, bool ahead = false);
   // Does the capture or audit that the plan asks for, which may change the plan.
-  void Realise(Plan& plan, StepCall& work, ByPhase<double>& us);
-
-  Policy& policy() { return policy_; }
+  void CaptureOrAudit(Plan& plan, StepCall& call);
 
  private:
-  void RealiseAlone(Plan& plan, StepCall& work, ByPhase<double>& us);
-  void RealiseTogether(Plan& plan, StepCall& work, ByPhase<double>& us);
-  Votes Propose(const Plan& plan) const;
+  Plan PlanAlone(const Key& key, bool ahead);
+  Votes VoteOn(const Plan& plan) const;
   void YieldToOtherRanks(Plan& plan);
-  void Capture(Plan& plan, Recording recording, ByPhase<double>& us);
-  void Audit(Plan& plan, Recording recording, ByPhase<double>& us);
+  void RecordAndUse(Plan& plan, StepCall& call);
+  void Capture(Plan& plan, Recording recording);
+  void Audit(Plan& plan, Recording recording);
   void ReportDoubts(const Key& key, const AuditFindings& findings);
-  void Note(CacheEvent::Kind kind, const Key& key, std::string reason);
 
-  LedgerWriter& ledger_writer_;
+  StepLife& life_;
+  Policy& policy_;
   RanksImpl* ranks_;  // Null if alone.
-  const std::uint64_t& steps_;
   Recorder recorder_;
-  Policy policy_;
   std::unique_ptr<Policy::Payload> single_use_;  // A graph that is launched once and not kept.
-  std::set<std::string> doubts_;                 // Already reported.
+  std::set<std::string> reported_doubts_;
 };
 
 }  // namespace stepgraph::internal

@@ -8,8 +8,8 @@
 #include "buffer_watch.h"
 #include "run/step_call.h"
 #include "stepgraph/engine/stream.h"
-#include "stepgraph/internal/ledger_writer.h"
 #include "stepgraph/internal/policy.h"
+#include "stepgraph/internal/step_timer.h"
 
 namespace stepgraph::internal {
 
@@ -32,21 +32,22 @@ struct Compiled final : Policy::Payload {
   LedgerWriter::Account account;
 };
 
-// Turns a body into a graph, adding the time of each stage to `us`.
+// Turns a body into a graph, and times each stage as a phase of the step.
 class Recorder {
  public:
-  Recorder(const Stream& stream, const Options& options);
+  Recorder(const Stream& stream, const Options& options, StepTimer& timer);
 
   // `phase` is kRecord or kAudit.
-  Recording Record(StepCall& work, Phase phase, ByPhase<double>& us) const;
-  std::unique_ptr<Compiled> Compile(Recording recording, ByPhase<double>& us) const;
+  Recording Record(StepCall& call, Phase phase) const;
+  std::unique_ptr<Compiled> Compile(Recording recording) const;
   // If nothing differs for certain, the graph's buffers are watched afresh.
-  AuditFindings Audit(Compiled& compiled, const Recording& now, ByPhase<double>& us) const;
+  AuditFindings Audit(Compiled& compiled, const Recording& now) const;
 
  private:
   BufferWatch Watch(std::span<const Node> nodes) const;
 
   Stream stream_;
+  StepTimer& timer_;
   CaptureOptions capture_;
   bool watch_buffers_;
 };

@@ -34,10 +34,10 @@ class Checker {
   Checker(Runner& runner, const State& state, FunctionRef<void(int)> iteration,
           FunctionRef<Trial(std::size_t)> outputs)
       : runner_(runner), state_(state), iteration_(iteration) {
-    runner_.on_step = [this, outputs](const StepRecord& record, std::size_t slot) {
+    runner_.OnStep([this, outputs](const StepRecord& record, std::size_t slot) {
       replayed_ = replayed_ || record.mode == StepMode::kReplay;
       for (Contents& output : outputs(slot)) outputs_.push_back(std::move(output));
-    };
+    });
   }
 
   CheckReport Run(int steps) {

@@ -9,6 +9,7 @@ core_lib = static_library(
   'policy/key.cc',
   'policy/policy.cc',
   'policy/resolve_options.cc',
+  'step_life.cc',
   'timing/profile_window.cc',
   'timing/step_timer.cc',
   dependencies: [core_internal_dep, json_dep],

@@ -13,7 +13,7 @@ namespace {
 
 // One more than the cache has, as these are used before Run has made room for their step.
 std::size_t SlotsFor(const GraphCache& cache) {
-  return internal::Flights::Slots(cache.impl()->options()) + 1;
+  return internal::StepTimer::Slots(cache.impl()->options()) + 1;
 }
 
 }  // namespace

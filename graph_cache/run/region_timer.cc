@@ -31,25 +31,25 @@ RegionTimer::RegionTimer(const Stream& stream, std::size_t slots)
   for (std::size_t i = 0; i < slots; ++i) slots_.push_back({Event(stream.device())});
 }
 
-SharedOutputs RegionTimer::Timed::Body() {
+SharedOutputs RegionTimer::TimedCall::Body() {
   timer_.open_call_.clear();
   timer_.stamp_count_ = timer_.depth_ = 0;
   const absl::Cleanup restore = [outer = std::exchange(current, &timer_)] { current = outer; };
-  const SharedOutputs declared = work_.Body();
+  const SharedOutputs declared = call_.Body();
   Outputs outputs = declared ? *declared : Outputs();
   outputs.regions = std::move(timer_.open_call_);
   outputs.stamps = timer_.stamp_count_;
   return std::make_shared<const Outputs>(std::move(outputs));
 }
 
-const Event* RegionTimer::Timed::Fetch(std::size_t slot, const SharedOutputs& outputs) {
+const Event* RegionTimer::TimedCall::Fetch(std::size_t slot, const SharedOutputs& outputs) {
   Slot& mine = timer_.slots_[slot];
   const std::size_t bytes = outputs->stamps * sizeof(std::int64_t);
   std::byte* pinned = timer_.pinned_.Get(slot, bytes);
   timer_.stream_.CopyToHost(pinned, timer_.stamps_.Ensure(bytes), bytes);
   mine.outputs = outputs;
   mine.stamps = reinterpret_cast<const std::int64_t*>(pinned);
-  if (const Event* later = work_.Fetch(slot, outputs)) return later;
+  if (const Event* later = call_.Fetch(slot, outputs)) return later;
   timer_.stream_.Record(mine.copied);
   return &mine.copied;
 }

@@ -16,19 +16,19 @@ class RegionTimer {
  public:
   RegionTimer(const Stream& stream, std::size_t slots);
 
-  // The same work, with its regions stamped and the stamps fetched.
-  class Timed final : public StepCall {
+  // The same call, with its regions stamped and the stamps fetched.
+  class TimedCall final : public StepCall {
    public:
-    Timed(RegionTimer& timer, StepCall& work) : timer_(timer), work_(work) {}
+    TimedCall(RegionTimer& timer, StepCall& call) : timer_(timer), call_(call) {}
 
-    std::int64_t Describe(Key& key) override { return work_.Describe(key); }
-    void Feed(std::size_t slot) override { work_.Feed(slot); }
+    std::int64_t Describe(Key& key) override { return call_.Describe(key); }
+    void Feed(std::size_t slot) override { call_.Feed(slot); }
     SharedOutputs Body() override;
     const Event* Fetch(std::size_t slot, const SharedOutputs& outputs) override;
 
    private:
     RegionTimer& timer_;
-    StepCall& work_;
+    StepCall& call_;
   };
 
   // Of the finished step in this slot.

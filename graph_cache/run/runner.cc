@@ -1,7 +1,5 @@
 #include "runner.h"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "check/snapshot.h"
@@ -11,9 +9,9 @@
 namespace stepgraph::internal {
 namespace {
 
-// After a failure, so that nothing queued still reads the slot that the next call will fill. A lost
-// device is the more important news.
-void Settle(const Stream& stream) {
+// A call that fails may have queued copies from its slot, which the next call will fill again. The
+// caller should hear of that first failure, unless the device is lost.
+void SynchronizeAfterFailure(const Stream& stream) {
   try {
     stream.Synchronize();
   } catch (const Error& error) {
@@ -42,281 +40,201 @@ Runner::Runner(const Stream& stream, const Options& options)
     : stream_(stream),
       device_(stream.device().impl()),
       options_(options),
-      ledger_writer_(device_.info, options),
-      capturer_(stream, options, ledger_writer_, steps_),
-      flights_(stream, options),
-      window_(ProfileWindow::FromEnvironment()),
-      origin_us_(Origin()),
-      left_us_(origin_us_) {
-  if (options.time_regions) regions_.emplace(stream, Flights::Slots(options));
-  // All ranks would write the one file.
-  if (window_ && !window_->for_profiler() && options.ranks.rank() > 0) window_.reset();
-}
-
-// Ranks start their ledgers together, so that their traces line up.
-double Runner::Origin() const {
-  if (RanksImpl* ranks = options_.ranks.impl()) {
-    std::array<std::uint64_t, 1> nothing{};
-    ranks->Combine(nothing, RanksImpl::By::kSum);
-  }
-  return Now();
+      life_(device_.info, options, AuditOrder::kAfterCapture, *this),
+      capturer_(stream, options, life_) {
+  if (!options.time_regions) return;
+  regions_.emplace(stream, StepTimer::Slots(options));
+  life_.timer.add_details = [this](StepRecord& record, std::size_t slot) {
+    record.regions = regions_->Read(slot);
+  };
 }
 
 Runner::~Runner() {
-  if (!window_ || !window_->open()) return;
   try {
-    on_step = nullptr;
-    CloseWindow();
+    life_.timer.on_step = nullptr;
+    life_.CloseWindow();
   } catch (const Error& error) {
-    ledger_writer_.Note({steps_, CacheEvent::Kind::kWarning, "profile", error.what()});
+    life_.writer.Note({steps(), CacheEvent::Kind::kWarning, "profile", error.what()});
+  }
+  try {
+    life_.timer.AwaitAll();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device runs nothing more.
   }
 }
 
-void Runner::Run(StepCall& work) {
+std::unique_ptr<EventImpl> Runner::NewEvent(bool timing) {
+  std::unique_ptr<EventImpl> event = device_.NewEvent(timing);
+  event->device = &device_;
+  event->timing = timing;
+  return event;
+}
+
+void Runner::Run(StepCall& call) {
   const Busy busy(*this, "Run");
-  if (window_ && window_->ClaimAt(steps_ + 1)) OpenWindow();
+  life_.OpenWindowIfDue();
   {
     std::optional<ProfilerRange> range;
-    if (name_ranges_) range.emplace("step", steps_ + 1);
+    if (name_ranges_) range.emplace("step", steps() + 1);
     if (regions_) {
-      RegionTimer::Timed timed(*regions_, work);
+      RegionTimer::TimedCall timed(*regions_, call);
       RunStep(timed);
     } else {
-      RunStep(work);
+      RunStep(call);
     }
   }
-  if (window_ && window_->EndsAt(steps_)) CloseWindow();
+  life_.CloseWindowIfDue();
 }
 
-// A profiler ties regions to a graph's nodes only if it saw the graph being recorded.
-void Runner::OpenWindow() {
-  CollectAll();
-  window_->Open();
-  device_.SetProfiling(true);
-  if (window_->for_profiler() && !capturer_.policy().strict()) {
-    capturer_.policy().DropAll("the profiler must see it recorded");
-  }
-}
-
-void Runner::CloseWindow() {
-  CollectAll();
-  device_.SetProfiling(false);
-  window_->Close(ledger_writer_.ledger());
-}
-
-void Runner::RunStep(StepCall& work) {
-  const double begin = Now();
-  const double wait = flights_.full() ? MakeRoom() : 0;
-  const std::size_t slot = flights_.next_slot();
-  Flights::Flight& flight = flights_[slot];
-  StepRecord& record = flight.record = {.step = steps_ + 1, .begin_us = begin - origin_us_};
-  ByPhase<double>& us = record.us;
-  us[Phase::kWait] = wait;
-  us[Phase::kLoop] = std::max(0.0, begin - left_us_ - blocked_us_);
-
-  const double lookup = Now();
+void Runner::RunStep(StepCall& call) {
+  StepTimer& timer = life_.timer;
+  timer.Begin();
+  timer.Mark(Phase::kOther);
   key_.Clear();
-  record.batch = work.Describe(key_);
-  double agreeing = 0;
-  Capturer::Plan plan = Decide(agreeing);
-  const double feed = Now();
-  us[Phase::kDispatch] = feed - lookup - agreeing;
+  const std::int64_t batch = call.Describe(key_);
+  Capturer::Plan plan = MakePlan();
   std::optional<ProfilerRange> key_range;
   if (name_ranges_) key_range.emplace(key_.ToString().c_str());
   try {
     {
       const ProfilerRange range("feed");
-      flights_.MarkCopies(0);
-      work.Feed(slot);
-      flights_.MarkCopies(1);
+      timer.BeforeCopies();
+      call.Feed(timer.slot());
+      timer.AfterCopies();
     }
-    us[Phase::kFeed] = Now() - feed;
+    timer.Mark(Phase::kFeed);
     if (plan.mode == StepMode::kCapture || plan.mode == StepMode::kAudit) {
-      capturer_.Realise(plan, work, us);
+      capturer_.CaptureOrAudit(plan, call);
     }
-    Launch(plan, work, flight);
+    Launch(plan, call, batch);
   } catch (...) {
-    Settle(stream_);
+    SynchronizeAfterFailure(stream_);
     throw;
   }
-  ++steps_;
-
-  left_us_ = Now();
-  blocked_us_ = 0;
-  double other = left_us_ - begin;
-  for (const Phase phase : {Phase::kWarmup, Phase::kCapture, Phase::kAudit, Phase::kWait,
-                            Phase::kFeed, Phase::kDispatch}) {
-    other -= us[phase];
-  }
-  us[Phase::kOther] = std::max(0.0, other);
 }
 
-// Time spent waiting for other ranks is no dispatch, and goes to `agreeing`.
-Capturer::Plan Runner::Decide(double& agreeing) {
+// Finding the graph counts as dispatch, but waiting for other ranks does not.
+Capturer::Plan Runner::MakePlan() {
   compiled_ = nullptr;
-  if (overridden == Override::kEager) return {};
-  if (options_.ranks.impl() != nullptr) {
-    const double begin = Now();
-    Capturer::Plan plan = DecideTogether(/*ahead=*/false);
-    agreeing = Now() - begin;
-    return plan;
+  RanksImpl* ranks = options_.ranks.impl();
+  if (ranks != nullptr) {
+    life_.timer.Mark(Phase::kDispatch);
+    JoinKeys(*ranks, key_);
   }
-  Capturer::Plan plan = capturer_.Decide(key_);
+  Capturer::Plan plan =
+      overridden == Override::kEager ? Capturer::Plan() : capturer_.MakePlan(key_);
   if (overridden == Override::kAudit && plan.compiled != nullptr) plan.mode = StepMode::kAudit;
+  life_.timer.Mark(ranks != nullptr ? Phase::kOther : Phase::kDispatch);
   return plan;
 }
 
-Capturer::Plan Runner::DecideTogether(bool ahead) {
-  if (RanksImpl* ranks = options_.ranks.impl()) JoinKeys(*ranks, key_);
-  Capturer::Plan plan = capturer_.Decide(key_, ahead);
-  capturer_.Agree(plan, key_, ahead);
-  return plan;
-}
+void Runner::Launch(const Capturer::Plan& plan, StepCall& call, std::int64_t batch) {
+  StepTimer& timer = life_.timer;
+  const Compiled* compiled = plan.compiled;
+  const bool warmup = plan.mode == StepMode::kWarmup;
+  const LedgerWriter::Account opened = compiled != nullptr ? nullptr : life_.writer.Open(key_);
 
-void Runner::Launch(Capturer::Plan& plan, StepCall& work, Flights::Flight& flight) {
-  if (plan.compiled == nullptr) {
-    flight.account = ledger_writer_.Open(key_);
-  } else if (flight.account != plan.compiled->account) {
-    flight.account = plan.compiled->account;
-  }
-  flight.record.mode = plan.mode;
-  flight.record.key_id = flight.account->id;
-
-  flights_.Start();
-  flight.launch_us = Now();
-  flight.record.launch_us = flight.launch_us - origin_us_;
-  SharedOutputs fresh;
+  timer.BeforeLaunch();
+  SharedOutputs declared;
   std::optional<QueuedRange> execution;
-  if (name_ranges_) execution.emplace(stream_.impl(), "execute", steps_ + 1);
-  if (plan.compiled != nullptr) {
+  if (name_ranges_) execution.emplace(stream_.impl(), "execute", steps() + 1);
+  if (compiled != nullptr) {
     const ProfilerRange range("replay");
-    plan.compiled->executable.Launch(stream_);
+    compiled->executable.Launch(stream_);
   } else {
-    fresh = RunEagerly(work, plan.mode == StepMode::kWarmup ? "warmup" : "eager");
+    declared = RunEagerly(call, warmup ? "warmup" : "eager");
   }
-  flight.record.us[plan.mode == StepMode::kWarmup ? Phase::kWarmup : Phase::kDispatch] +=
-      Now() - flight.launch_us;
+  timer.Mark(warmup ? Phase::kWarmup : Phase::kDispatch);
   execution.reset();
-  flights_.End();
-  flights_.Push(
-      work.Fetch(flights_.next_slot(), plan.compiled != nullptr ? plan.compiled->outputs : fresh));
+  timer.AfterLaunch();
+  const Event* done = call.Fetch(timer.slot(), compiled != nullptr ? compiled->outputs : declared);
 
-  if (plan.compiled != nullptr) {
-    compiled_ = plan.compiled;
-    if (RanksImpl* ranks = options_.ranks.impl()) ranks->Supervise(stream_);
-  } else if (plan.entry != nullptr) {
-    capturer_.policy().Warmed(*plan.entry);
-    if (plan.mode == StepMode::kEager) flight.account->eager_reason = plan.entry->eager_reason();
-    if (plan.entry->state() == KeyState::kFailed) ledger_writer_.CountFallback();
+  compiled_ = compiled;
+  if (warmup) life_.policy.Warmed(*plan.entry);
+  if (RanksImpl* ranks = options_.ranks.impl(); ranks != nullptr && compiled != nullptr) {
+    ranks->Supervise(stream_);
   }
+  life_.End(plan.mode, plan.entry, compiled != nullptr ? compiled->account : opened, batch,
+            done != nullptr ? &done->impl() : nullptr);
 }
 
-SharedOutputs Runner::RunEagerly(StepCall& work, const char* range) {
+SharedOutputs Runner::RunEagerly(StepCall& call, const char* range) {
   const ProfilerRange profiled(range);
   SharedOutputs outputs;
-  stream_.impl().Run([&] { outputs = work.Body(); });
+  stream_.impl().Run([&] { outputs = call.Body(); });
   return outputs;
 }
 
-void Runner::Prepare(StepCall& work, const State& state) {
+void Runner::Prepare(StepCall& call, const State& state) {
   const Busy busy(*this, "Prepare");
   if (regions_) {
-    RegionTimer::Timed timed(*regions_, work);
+    RegionTimer::TimedCall timed(*regions_, call);
     PrepareKey(timed, state);
   } else {
-    PrepareKey(work, state);
+    PrepareKey(call, state);
   }
 }
 
-void Runner::PrepareKey(StepCall& work, const State& state) {
-  CollectAll();
+void Runner::PrepareKey(StepCall& call, const State& state) {
+  StepTimer& timer = life_.timer;
+  timer.PostAll();
+  timer.Begin();
   compiled_ = nullptr;
   key_.Clear();
-  work.Describe(key_);
+  call.Describe(key_);
   const Snapshot before(stream_, state);
-  ByPhase<double> us;
   try {
-    work.Feed(flights_.next_slot());
-    Capturer::Plan plan = DecideTogether(/*ahead=*/true);
+    call.Feed(timer.slot());
+    if (RanksImpl* ranks = options_.ranks.impl()) JoinKeys(*ranks, key_);
+    Capturer::Plan plan = capturer_.MakePlan(key_, /*ahead=*/true);
+    // A rank that is warm must still run the collectives of another's warm-up.
     if (plan.mode == StepMode::kWarmup ||
         (plan.mode == StepMode::kEager && options_.ranks.count() > 1)) {
-      const double begin = Now();
-      RunEagerly(work, "warmup");
-      us[Phase::kWarmup] = Now() - begin;
+      timer.Mark(Phase::kOther);
+      RunEagerly(call, "warmup");
+      timer.Mark(Phase::kWarmup);
       before.Restore();
-      capturer_.policy().Warmed(*plan.entry);
-      plan = capturer_.Decide(key_, /*ahead=*/true);
-      capturer_.Agree(plan, key_, /*ahead=*/true);
+      life_.policy.Warmed(*plan.entry);
+      plan = capturer_.MakePlan(key_, /*ahead=*/true);
     }
-    if (plan.mode == StepMode::kCapture) capturer_.Realise(plan, work, us);
+    if (plan.mode == StepMode::kCapture) capturer_.CaptureOrAudit(plan, call);
   } catch (...) {
     before.Restore();
     throw;
   }
-  before.Restore();  // Recording runs the body's host code.
-  ledger_writer_.PostSetup(*ledger_writer_.Open(key_), us);
-  flights_.AlignClocks();
-  left_us_ = Now();
+  before.Restore();  // Recording ran the body's host code, which may have changed the state.
+  timer.EndSetup(*life_.writer.Open(key_));
+  timer.AlignClocks();
 }
 
 void Runner::Invalidate() {
   const Busy busy(*this, "Invalidate");
   compiled_ = nullptr;
-  capturer_.policy().Clear();
+  life_.policy.Clear();
 }
 
-// Returns the time blocked.
-double Runner::MakeRoom() {
-  const Event& done = *flights_[flights_.oldest_slot()].done;
-  double blocked = 0;
-  if (!done.Done()) {
-    const ProfilerRange range("wait");
-    const double begin = Now();
-    done.Synchronize();
-    blocked = Now() - begin;
-  }
-  Collect();
-  return blocked;
-}
-
-void Runner::Collect() {
-  const std::size_t slot = flights_.oldest_slot();
-  Flights::Flight& flight = flights_.Pop();
-  if (regions_) flight.record.regions = regions_->Read(slot);
-  ledger_writer_.Post(*flight.account, flight.record);
-  ledger_writer_.NoteQueueUncertainty(flights_.queue_uncertainty_us());
-  if (on_step) on_step(flight.record, slot);
-}
-
-void Runner::CollectAll() {
-  while (!flights_.empty()) MakeRoom();
+void Runner::OnStep(std::function<void(const StepRecord&, std::size_t)> callback) {
+  RequireIdle("OnStep");
+  life_.timer.on_step = std::move(callback);
 }
 
 const Ledger& Runner::Poll() {
   // From a body or a callback, the ledger can be read as it stands.
-  if (busy_ || ThisThreadIsCapturing()) return ledger_writer_.ledger();
-  const Busy busy(*this, "ledger");
-  while (!flights_.empty() && flights_[flights_.oldest_slot()].done->Done()) Collect();
-  return ledger_writer_.ledger();
+  if (!busy_ && !ThisThreadIsCapturing()) {
+    const Busy busy(*this, "ledger");
+    life_.timer.PostFinished();
+  }
+  return life_.writer.ledger();
 }
 
 const Ledger& Runner::Drain() {
   const Busy busy(*this, "Drain");
-  CollectAll();
-  flights_.AlignClocks();
-  left_us_ = Now();
-  blocked_us_ = 0;
-  return ledger_writer_.ledger();
+  life_.timer.PostAll();
+  life_.timer.AlignClocks();
+  return life_.writer.ledger();
 }
 
 void Runner::Await(const Event& event, std::uint64_t step, std::source_location where) {
-  if (event.Done(where)) return;
-  const ProfilerRange range("sync");
-  const double begin = Now();
-  event.Synchronize(where);
-  const double blocked = Now() - begin;
-  blocked_us_ += blocked;
-  if (Flights::Flight* flight = flights_.Find(step)) flight->record.us[Phase::kSync] += blocked;
+  if (!event.Done(where)) life_.timer.Await(event.impl(), step);
 }
 
 }  // namespace stepgraph::internal

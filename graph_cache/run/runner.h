@@ -10,17 +10,14 @@
 #include "region_timer.h"
 #include "step_call.h"
 #include "stepgraph/engine/state.h"
-#include "stepgraph/internal/backend.h"
-#include "stepgraph/internal/ledger_writer.h"
-#include "stepgraph/internal/profile_window.h"
-#include "stepgraph/internal/resolve_options.h"
-#include "stepgraph/internal/step_timer.h"
+#include "stepgraph/internal/step_life.h"
 
 namespace stepgraph::internal {
 
-// The life of a step, which GraphCache and Step share: make room, look up, feed, capture, launch,
-// fetch, and account for the time of each.
-class Runner final : public Resource {
+// Drives the life of a step (see step_life.h) on one of the engine's streams, for GraphCache and
+// Step alike. They differ only in the StepCall that they pass. The runner owns the graphs and the
+// ledger; one thread at a time may be inside it.
+class Runner final : public Resource, private Timeline {
  public:
   // How the replay check overrules the policy.
   enum class Override : std::uint8_t { kNone, kEager, kAudit };
@@ -29,28 +26,29 @@ class Runner final : public Resource {
   Runner(const Stream& stream, const Options& options);
   ~Runner() override;
 
-  void Run(StepCall& work);
-  void Prepare(StepCall& work, const State& state);
-  void SetStrict(bool strict) { capturer_.policy().set_strict(strict); }
+  // These do what GraphCache's methods say. Poll is its `ledger`.
+  void Run(StepCall& call);
+  void Prepare(StepCall& call, const State& state);
+  void SetStrict(bool strict) { life_.policy.set_strict(strict); }
   void Invalidate();
-
+  void OnStep(std::function<void(const StepRecord&, std::size_t slot)> callback);
   const Ledger& Poll();
   const Ledger& Drain();
+
   // Waits for an event that follows `step`, and counts the time as that step's sync.
   void Await(const Event& event, std::uint64_t step, std::source_location where);
-
   // Throws if called from a body or a callback, or while another thread is inside.
   void RequireIdle(const char* what) { const Busy busy(*this, what); }
 
   const Stream& stream() const { return stream_; }
   const Options& options() const { return options_; }
-  std::uint64_t steps() const { return steps_; }
+  std::uint64_t steps() const { return life_.timer.steps(); }
   const Graph* graph() const { return compiled_ != nullptr ? &compiled_->graph : nullptr; }
 
-  std::function<void(const StepRecord&, std::size_t slot)> on_step;
   Override overridden = Override::kNone;
 
  private:
+  // Marks the runner as in use while it lives.
   class Busy {
    public:
     Busy(Runner& runner, const char* what);
@@ -62,37 +60,27 @@ class Runner final : public Resource {
     std::atomic<bool>& busy_;
   };
 
-  double Origin() const;
-  void RunStep(StepCall& work);
-  void PrepareKey(StepCall& work, const State& state);
-  void OpenWindow();
-  void CloseWindow();
-  double MakeRoom();
-  void Collect();
-  void CollectAll();
-  Capturer::Plan Decide(double& agreeing);
-  Capturer::Plan DecideTogether(bool ahead);
-  void Launch(Capturer::Plan& plan, StepCall& work, Flights::Flight& flight);
-  SharedOutputs RunEagerly(StepCall& work, const char* range);
-  double Now() const { return device_.NowMicroseconds(); }
+  double NowMicroseconds() override { return device_.NowMicroseconds(); }
+  std::unique_ptr<EventImpl> NewEvent(bool timing) override;
+  void Record(EventImpl& event) override { stream_.impl().Record(event); }
+  void SetProfiling(bool on) override { device_.SetProfiling(on); }
+
+  void RunStep(StepCall& call);
+  void PrepareKey(StepCall& call, const State& state);
+  Capturer::Plan MakePlan();
+  void Launch(const Capturer::Plan& plan, StepCall& call, std::int64_t batch);
+  SharedOutputs RunEagerly(StepCall& call, const char* range);
 
   Stream stream_;
   DeviceImpl& device_;
-  Options options_;  // Before the graphs, which must be destroyed before their ranks.
-  std::uint64_t steps_ = 0;
-  LedgerWriter ledger_writer_;
+  Options options_;  // Declared before the graphs, which must be destroyed before their ranks.
+  StepLife life_;
   Capturer capturer_;
-  Flights flights_;
   std::optional<RegionTimer> regions_;
-  std::unique_ptr<ProfileWindow> window_;
   bool name_ranges_ = UnderProfiler();  // Naming each step and key takes time.
   Key key_;
   const Compiled* compiled_ = nullptr;  // Of the latest step.
   std::atomic<bool> busy_ = false;
-
-  double origin_us_;
-  double left_us_;         // When the caller last got control back.
-  double blocked_us_ = 0;  // On results, since then.
 };
 
 }  // namespace stepgraph::internal

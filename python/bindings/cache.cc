@@ -1,20 +1,16 @@
 #include "cache.h"
 
 #include <absl/strings/ascii.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <chrono>
-#include <cmath>
+#include <utility>
 
-#include "stepgraph/engine/cpu.h"
-#include "stepgraph/internal/require.h"
 #include "stepgraph/internal/resolve_options.h"
 #include "stepgraph/internal/text.h"
+#include "timeline.h"
 
 namespace stepgraph::python {
 namespace {
@@ -60,134 +56,102 @@ Key MakeKey(const std::vector<KeyField>& fields) {
   return key;
 }
 
-// A name, a compute capability and CUDA's version.
-using Gpu = std::tuple<std::string, int, int>;
+Options Resolved(const Options& given) {
+  Options options = internal::ResolveOptions(given);
+  options.time_copies = false;  // STEPGRAPH_TRACE asks for it, but Python's copies have no events.
+  return options;
+}
 
-DeviceInfo Describe(const std::optional<Gpu>& gpu) {
-  if (!gpu) return {.name = "the host's clock (" + cpu::Open().info().name + ")"};
-  const auto& [name, capability, version] = *gpu;
-  return {.backend = Backend::kCuda,
-          .name = name,
-          .compute_capability = capability,
-          .runtime_version = version};
+// Makes the key that of the call under way. Finding it has counted as dispatch.
+void Open(Cache& cache, const Key& key) {
+  cache.account = cache.life.writer.Open(key);
+  cache.batch = key.batch;
+  cache.life.timer.Mark(Phase::kDispatch);
+}
+
+std::pair<int, nb::object> Decide(Cache& cache, const Key& key) {
+  const auto [mode, entry] = cache.life.policy.Decide(key);
+  cache.entry = &entry;
+  Open(cache, key);
+  const auto* kept = static_cast<const Replayable*>(entry.graph());
+  return {static_cast<int>(mode), kept != nullptr ? kept->graph : nb::none()};
+}
+
+void BindTimer(nb::class_<Cache>& cache) {
+  cache.def("begin", [](Cache& c) { c.life.timer.Begin(); })
+      .def("mark", [](Cache& c, int phase) { return c.life.timer.Mark(static_cast<Phase>(phase)); })
+      .def("before_launch", [](Cache& c) { c.life.timer.BeforeLaunch(); })
+      .def("after_launch", [](Cache& c) { c.life.timer.AfterLaunch(); })
+      .def("end",
+           [](Cache& c, int mode) {
+             c.life.End(static_cast<StepMode>(mode), c.entry, std::exchange(c.account, nullptr),
+                        c.batch);
+           })
+      .def("drain",
+           [](Cache& c) {
+             c.life.timer.PostAll();
+             c.life.timer.AlignClocks();
+           })
+      .def("open_window_if_due", [](Cache& c) { c.life.OpenWindowIfDue(); })
+      .def("close_window_if_due", [](Cache& c) { c.life.CloseWindowIfDue(); })
+      .def("close_window", [](Cache& c) { c.life.CloseWindow(); })
+      .def_prop_ro("has_window", [](const Cache& c) { return c.life.has_window(); })
+      .def_prop_ro("steps", [](const Cache& c) { return c.life.timer.steps(); });
+
+  cache
+      .def("begin_on_host",
+           [](Cache& c) {
+             c.life.OpenWindowIfDue();
+             c.life.timer.Begin();
+           })
+      .def("launch_on_host",
+           [](Cache& c, const Key& key) {
+             Open(c, key);
+             c.life.timer.BeforeLaunch();
+             return c.account->eager_steps == 0;
+           })
+      .def("end_on_host", [](Cache& c, int mode) {
+        c.life.timer.EndOnHost(static_cast<StepMode>(mode), *c.account, c.batch);
+        c.life.CloseWindowIfDue();
+      });
+}
+
+void BindPolicy(nb::class_<Cache>& cache) {
+  using Text = const std::string&;
+  cache.def("decide", &Decide)
+      .def("warmed", [](Cache& c) { c.life.policy.Warmed(*c.entry); })
+      .def("audited", [](Cache& c) { c.life.policy.Audited(*c.entry); })
+      .def("audit_lapsed", [](Cache& c) { c.life.policy.AuditLapsed(*c.entry); })
+      .def("captured",
+           [](Cache& c, nb::object graph) {
+             c.life.writer.CountCapture(*c.account, 0);  // PyTorch does not tell a graph's nodes.
+             c.life.policy.Captured(*c.entry, std::make_unique<Replayable>(std::move(graph)), 0);
+           })
+      .def("put_off", [](Cache& c, Text reason) { c.life.policy.PutOff(*c.entry, reason); })
+      .def("too_large", [](Cache& c, Text reason) { c.life.policy.TooLarge(*c.entry, reason); })
+      .def("failed",
+           [](Cache& c, Text message) {
+             c.life.policy.Failed(*c.entry, Error(ErrorCode::kCapture, message));
+             c.account->eager_reason = message;
+           })
+      .def("drop_graphs", [](Cache& c, Text reason) { c.life.policy.DropAll(reason); })
+      .def("clear", [](Cache& c, Text reason) { c.life.policy.Clear(reason); })
+      .def("explain_eager", [](Cache& c, Text reason) { c.account->eager_reason = reason; })
+      .def("warn",
+           [](Cache& c, Text message) {
+             c.life.Note(CacheEvent::Kind::kWarning, c.account ? c.account->key : "", message);
+           })
+      .def_prop_ro("is_auditing",
+                   [](const Cache& c) { return c.entry->state() == internal::KeyState::kAuditing; })
+      .def_prop_ro("graphs_off", [](const Cache& c) { return c.options.mode == Mode::kEager; });
 }
 
 }  // namespace
 
-Cache::Cache(const DeviceInfo& device, const Options& options)
-    : options_(internal::ResolveOptions(options)),
-      ledger_writer_(device, options_),
-      policy_(options_, internal::AuditOrder::kBeforeCapture,
-              [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-                ledger_writer_.Note({steps_ + 1, kind, key.ToString(), std::move(reason)});
-              }) {
-  origin_us_ = Now();
-}
-
-double Cache::Now() const {
-  const auto now = std::chrono::steady_clock::now().time_since_epoch();
-  return std::chrono::duration<double, std::micro>(now).count() - origin_us_;
-}
-
-void Cache::Begin() {
-  mark_us_ = Now();
-  current_.record = {.step = steps_ + 1, .begin_us = mark_us_};
-  current_.record.us[Phase::kLoop] = mark_us_ - left_us_;
-}
-
-void Cache::Mark(int phase) {
-  const double now = Now();
-  current_.record.us[static_cast<Phase>(phase)] += now - std::exchange(mark_us_, now);
-}
-
-std::pair<int, nb::object> Cache::Decide(const Key& key) {
-  const auto [mode, entry] = policy_.Decide(key);
-  entry_ = &entry;
-  Open(key);
-  if (mode == StepMode::kEager) current_.account->eager_reason = entry.eager_reason();
-  return {static_cast<int>(mode),
-          entry.graph() ? static_cast<Replayable&>(*entry.graph()).graph : nb::none()};
-}
-
-bool Cache::Open(const Key& key) {
-  current_.account = ledger_writer_.Open(key);
-  current_.record.key_id = current_.account->id;
-  current_.record.batch = key.batch;
-  Mark(static_cast<int>(Phase::kDispatch));
-  return current_.account->eager_steps == 0;
-}
-
-void Cache::Launch() {
-  Mark(static_cast<int>(Phase::kOther));
-  current_.record.launch_us = mark_us_;
-}
-
-void Cache::End(int mode, bool starved) {
-  Mark(static_cast<int>(Phase::kOther));
-  left_us_ = mark_us_;
-  StepRecord& record = current_.record;
-  record.mode = static_cast<StepMode>(mode);
-  record.starved = starved;
-  record.us[Phase::kCapture] = record.us[Phase::kRecord] + record.us[Phase::kInstantiate];
-  if (record.mode == StepMode::kEager && entry_ != nullptr &&
-      entry_->state() == internal::KeyState::kFailed)
-    ledger_writer_.CountFallback();
-  flights_.push_back(std::move(current_));
-  ++steps_;
-}
-
-void Cache::Finish(double idle_us, double execute_us) {
-  StepRecord& record = flights_.at(0).record;
-  record.us[Phase::kIdle] = idle_us;
-  record.us[Phase::kExecute] = execute_us;
-  clocks_.Place(record.launch_us, record.us);
-  ledger_writer_.NoteQueueUncertainty(clocks_.uncertainty_us());
-  Post();
-}
-
-void Cache::EndOnHost(int mode) {
-  ByPhase<double>& us = current_.record.us;
-  us[Phase::kQueue] = 0;
-  us[Phase::kIdle] = current_.record.launch_us - left_us_;
-  us[Phase::kExecute] = mark_us_ - current_.record.launch_us;
-  // A first call's wait belongs to the compilation, which some frameworks do in the background.
-  if (static_cast<StepMode>(mode) == StepMode::kWarmup) {
-    us[Phase::kWarmup] +=
-        std::exchange(us[Phase::kDispatch], 0) + std::exchange(us[Phase::kSync], 0);
-  }
-  End(mode, /*starved=*/false);
-  Post();
-}
-
-void Cache::Post() {
-  ledger_writer_.Post(*flights_.front().account, flights_.front().record);
-  flights_.pop_front();
-}
-
-void Cache::Captured(nb::object graph) {
-  ledger_writer_.CountCapture(*current_.account, 0);  // PyTorch does not tell a graph's nodes.
-  policy_.Captured(*entry_, std::make_unique<Replayable>(std::move(graph)), 0);
-}
-
-void Cache::Failed(const std::string& message) {
-  policy_.Failed(*entry_, Error(ErrorCode::kCapture, message));
-  StayEager(message);
-}
-
-void Cache::PutOff(const std::string& reason) {
-  policy_.PutOff(*entry_, reason);
-  StayEager(reason);
-}
-
-void Cache::Warn(const std::string& message) {
-  ledger_writer_.Note({steps_ + 1, CacheEvent::Kind::kWarning,
-                       current_.account ? current_.account->key : "", message});
-}
-
-void Cache::Align(double before_us, double width_us) {
-  clocks_.Align(before_us, width_us);
-  left_us_ = Now();
-}
+Cache::Cache(const nb::object& gpu, const Options& given)
+    : options(Resolved(given)),
+      timeline(MakeTimeline(gpu)),
+      life(DeviceOf(gpu), options, internal::AuditOrder::kBeforeCapture, *timeline) {}
 
 void BindCache(nb::module_& module) {
   for (const Phase phase : kPhases)
@@ -198,56 +162,27 @@ void BindCache(nb::module_& module) {
         static_cast<int>(mode);
   }
   module.attr("WINDOW_RANGE") = internal::kWindowRange;
-  module.attr("ALIGNMENT_TRIES") = internal::ClockAlignment::kTries;
 
   nb::class_<Key>(module, "Key")
       .def("__init__",
            [](Key* key, const std::vector<KeyField>& fields) { new (key) Key(MakeKey(fields)); })
       .def("__str__", &Key::ToString);
 
-  nb::class_<Cache>(module, "Cache")
-      .def(
-          "__init__",
-          [](Cache* cache, const std::optional<Gpu>& gpu, int in_flight, std::size_t max_graphs,
-             bool fall_back) {
-            new (cache) Cache(Describe(gpu), {.in_flight = in_flight,
-                                              .max_graphs = max_graphs,
-                                              .fall_back = fall_back,
-                                              .print = PrintInPython});
-          },
-          nb::arg("gpu") = nb::none(), nb::arg("in_flight") = 1, nb::arg("max_graphs") = 1,
-          nb::arg("fall_back") = false)
-      .def("begin", &Cache::Begin)
-      .def("mark", &Cache::Mark)
-      .def("decide", &Cache::Decide)
-      .def("open", &Cache::Open)
-      .def("launch", &Cache::Launch)
-      .def("end", &Cache::End)
-      .def("finish", &Cache::Finish)
-      .def("end_on_host", &Cache::EndOnHost)
-      .def_prop_ro("is_auditing", &Cache::IsAuditing)
-      .def("warmed", &Cache::Warmed)
-      .def("audited", &Cache::Audited)
-      .def("audit_lapsed", &Cache::AuditLapsed)
-      .def("too_large", &Cache::TooLarge)
-      .def("captured", &Cache::Captured)
-      .def("failed", &Cache::Failed)
-      .def("put_off", &Cache::PutOff)
-      .def("stay_eager", &Cache::StayEager)
-      .def("warn", &Cache::Warn)
-      .def("clear", &Cache::Clear)
-      .def("drop_graphs", &Cache::DropGraphs)
-      .def("align", &Cache::Align)
-      .def("now", &Cache::Now)
-      .def_prop_ro("steps", &Cache::steps)
-      .def_prop_ro("graphs_off",
-                   [](const Cache& cache) { return cache.options().mode == Mode::kEager; })
-      .def_prop_ro("has_window", [](const Cache& cache) { return cache.window() != nullptr; })
-      .def("claim_window",
-           [](const Cache& cache) { return cache.window()->ClaimAt(cache.steps() + 1); })
-      .def("open_window", [](const Cache& cache) { cache.window()->Open(); })
-      .def("window_ends", [](const Cache& cache) { return cache.window()->EndsAt(cache.steps()); })
-      .def("close_window", [](const Cache& cache) { cache.window()->Close(cache.ledger()); });
+  nb::class_<Cache> cache(module, "Cache");
+  cache.def(
+      "__init__",
+      [](Cache* self, const nb::object& gpu, int in_flight, std::size_t max_graphs,
+         bool fall_back) {
+        new (self) Cache(gpu, {.in_flight = in_flight,
+                               .max_graphs = max_graphs,
+                               .fall_back = fall_back,
+                               .time_device = !gpu.is_none(),
+                               .print = PrintInPython});
+      },
+      nb::arg("gpu").none(), nb::arg("in_flight") = 1, nb::arg("max_graphs") = 1,
+      nb::arg("fall_back") = false);
+  BindTimer(cache);
+  BindPolicy(cache);
 }
 
 }  // namespace stepgraph::python

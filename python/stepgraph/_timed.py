@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from . import _core, _keys, _tree
+from ._cache import new_cache
 from ._report import Report
-from ._window import Window
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -88,8 +88,7 @@ class Timed(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._wait = wait
-        self._cache = _core.Cache()
-        self._window = Window(self._cache) if self._cache.has_window else None
+        self._cache = new_cache(self, None)
         self._shapes: dict[Hashable, _Shape] = {}
         self._recompiled: list[int] = []
         # JAX tells, which finds a function that compiles on every call.
@@ -99,26 +98,18 @@ class Timed(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         cache = self._cache
-        if self._window:
-            self._window.before_step()
-        cache.begin()
+        cache.begin_on_host()
         shape = self._shape_of(args, kwargs)
-        cache.mark(_core.OTHER)
-        first = cache.open(shape.key)
-        cache.launch()
         compilations = self._count_compilations()
-        begin = cache.now()
+        cache.mark(_core.OTHER)
+        first = cache.launch_on_host(shape.key)
         result = self._function(*args, **kwargs)
-        returned = cache.now()
-        cache.mark(_core.DISPATCH)
+        dispatch_us = cache.mark(_core.DISPATCH)
         self._wait(result)
-        cache.mark(_core.SYNC)
-        self._last_us = (returned - begin, cache.now() - begin)
+        self._last_us = (dispatch_us, dispatch_us + cache.mark(_core.SYNC))
         self._cache_grew = self._count_compilations() > compilations
-        compiled = first or self._compiled_again(shape, returned - begin)
+        compiled = first or self._compiled_again(shape, dispatch_us)
         cache.end_on_host(_core.AS_WARMUP if compiled else _core.AS_EAGER)
-        if self._window:
-            self._window.after_step()
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

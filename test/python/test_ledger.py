@@ -1,4 +1,9 @@
+import json
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import cuda_stand_in
@@ -51,6 +56,22 @@ class OnTheDevice(OnGpu):
                 "step 8",
             ],
         )
+
+    def test_a_trace_holds_its_steps_as_they_would_have_run(self):
+        # A process has one window, so this test takes a process of its own.
+        program = """if True:
+            import cuda_stand_in, stepgraph, torch
+            with cuda_stand_in.installed():
+                step = stepgraph.torch.graphed(lambda x: x + 1)
+                for _ in range(9):
+                    step(torch.ones(1))"""
+        with tempfile.TemporaryDirectory() as folder:
+            trace = Path(folder, "trace.json")
+            variables = {"STEPGRAPH_TRACE": str(trace), "STEPGRAPH_PROFILE_STEPS": "6:7"}
+            subprocess.run([sys.executable, "-Bc", program], env=os.environ | variables, check=True)
+            events = json.loads(trace.read_text())["traceEvents"]
+        steps = {(e["name"], e["args"]["mode"]) for e in events if "mode" in e.get("args", {})}
+        self.assertEqual(steps, {("step 6", "replay"), ("step 7", "replay")})
 
 
 class OnTheCpu(Quiet):

@@ -23,6 +23,13 @@ def python(*words):
 
 
 class Timed(unittest.TestCase):
+    def test_a_step_that_calls_itself_is_refused(self):
+        step = stepgraph.timed(lambda n: n and step(n - 1))
+        with self.assertRaisesRegex(stepgraph.Error, "called from within itself"):
+            step(2)
+        step(0)
+        self.assertEqual(step.report().to_dict()["totals"]["steps"], 2)
+
     @with_jax
     def test_jax_has_a_first_call_for_each_shape(self):
         import jax

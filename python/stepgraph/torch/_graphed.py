@@ -5,8 +5,8 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import torch
 
 from .. import _core, _keys, _tree
+from .._cache import new_cache
 from .._report import Report
-from .._window import Window
 from ._key.arguments import Call, Circumstances
 from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, Scope
 from ._runtime import shared_gpu
@@ -28,17 +28,14 @@ class _HostRunner:
     """Calls the step as it is, and keeps the ledger."""
 
     def __init__(self, scope: Scope, circumstances: Circumstances, limits: Limits) -> None:
-        self.cache = _core.Cache(None, *limits)
+        self.cache = new_cache(self, None, *limits)
         self._scope = scope
         self._circumstances = circumstances
-        self._window = Window(self.cache) if self.cache.has_window else None
         self._known: dict[Hashable, _core.Key] = {}
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         cache, scope = self.cache, self._scope
-        if self._window:
-            self._window.before_step()
-        cache.begin()
+        cache.begin_on_host()
         call = Call(args, kwargs)
         flags = scope.watch.flags().translate(_WITHOUT_GRADIENTS)
         now = self._circumstances.now(call, "cpu")
@@ -46,15 +43,12 @@ class _HostRunner:
         if key is None:
             fields = call.fields(scope.function) + scope.fields(flags) + Circumstances.fields(now)
             key = _keys.remember(self._known, (call.signature, flags, now), _core.Key(fields))
-        first = cache.open(key)
+        first = cache.launch_on_host(key)
         if first:
-            cache.stay_eager("its tensors are not on a CUDA device")
-        cache.launch()
+            cache.explain_eager("its tensors are not on a CUDA device")
         result = scope.function(*args, **kwargs)
         cache.mark(_core.DISPATCH)
         cache.end_on_host(_core.AS_WARMUP if first else _core.AS_EAGER)
-        if self._window:
-            self._window.after_step()
         return result
 
 

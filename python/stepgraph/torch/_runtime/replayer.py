@@ -1,7 +1,6 @@
 """The life of a step on a GPU: warm up, audit, capture, replay."""
 
 import contextlib
-import functools
 import math
 import threading
 import traceback
@@ -14,17 +13,17 @@ import torch
 from torch import Tensor
 
 from ... import _core, _keys
+from ..._cache import new_cache
 from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
-from ..._window import Window
 from .._audit import interception, source_location, unsupported
 from .._audit.audit import Audit, summary
 from .._audit.hazards import Hazards
-from .._flights import Flights
 from .._key.arguments import Call, Circumstances
 from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, Scope
 from . import call_step, capture, gradient_buffers, loans, shared_gpu
 from .call_step import Outcome
 from .memory import Demand, Pool, Tenant, borrowed
+from .timeline import Timeline
 
 # Graphs that were dropped this many times running, before any replay, are not going to settle.
 _RESTLESS = 8
@@ -66,17 +65,6 @@ class _Graph(NamedTuple):
     pool: Pool
 
 
-def _switch_profiler(flights: Flights, ranges: list[int], on: bool) -> None:
-    flights.drain()
-    # The package may have been built without NVTX, so PyTorch opens the window's range too.
-    if on:
-        ranges.append(torch.cuda.nvtx.range_start(_core.WINDOW_RANGE))
-        torch.cuda.profiler.start()
-    else:
-        torch.cuda.profiler.stop()
-        torch.cuda.nvtx.range_end(ranges.pop())
-
-
 class Replayer:
     def __init__(
         self, scope: Scope, circumstances: Circumstances, device: torch.device, limits: Limits
@@ -88,22 +76,17 @@ class Replayer:
                 f"a graph runs on one device, and there are parameters on {device} and on "
                 f"{', '.join(sorted(elsewhere))}. Move them all to one GPU"
             )
-        gpu = torch.cuda.get_device_properties(device)
-        major, minor = map(int, (torch.version.cuda or "0.0").split(".")[:2])
-        description = (gpu.name, gpu.major * 10 + gpu.minor, major * 1000 + minor * 10)
-        self.cache = _core.Cache(description, *limits)
+        self._gpu = shared_gpu.gpu_of(device)
+        self._timeline = Timeline(device, self._gpu.stream())
+        self.cache = new_cache(self, self._timeline, *limits)
         self.device = device
         self._scope = scope
         self._circumstances = circumstances
         self._fall_back = limits.fall_back
         self._owner = id((scope.models or scope.optimizers or [self])[0])
-        self._gpu = shared_gpu.gpu_of(device)
         self._tenant = Tenant(self.cache.drop_graphs)
         self.notes: set[str] = set()  # For the report.
         weakref.finalize(self._tenant, self._gpu.memory.shrink).atexit = False
-        self._flights = Flights(self.cache, limits.in_flight, self._gpu.stream())
-        switch = functools.partial(_switch_profiler, self._flights, [])
-        self._window = Window(self.cache, switch) if self.cache.has_window else None
         self._profiled = _core.under_profiler()
         self._known: dict[Hashable, _Known] = {}
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
@@ -120,24 +103,22 @@ class Replayer:
                 )
             _RUNNING.add(self._owner)
             try:
-                if self._window and self._window.before_step():
-                    self.cache.drop_graphs("the profiler must see it recorded")
+                self.cache.open_window_if_due()
                 if self._profiled:
                     with torch.cuda.nvtx.range("step"):
                         torch.cuda.nvtx.mark(f"step {self.cache.steps + 1}")
                         result = self._step(args, kwargs)
                 else:
                     result = self._step(args, kwargs)
-                if self._window:
-                    self._window.after_step()
+                self.cache.close_window_if_due()
                 return result
             finally:
                 _RUNNING.remove(self._owner)
 
     def drain(self) -> None:
         with self._gpu.lock:
-            self._flights.drain()
-            self._flights.align_clocks(self._gpu.stream())
+            self._timeline.stream = self._gpu.stream()
+            self.cache.drain()
 
     def invalidate(self, reason: str) -> None:
         with self._gpu.lock:
@@ -158,10 +139,9 @@ class Replayer:
             )
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        cache, flights = self.cache, self._flights
+        cache = self.cache
         cache.begin()
-        flights.make_room()
-        stream = self._gpu.stream()
+        stream = self._timeline.stream = self._gpu.stream()
         cache.mark(_core.OTHER)
         flags = self._notice_changes()
         call = Call(args, kwargs)
@@ -187,16 +167,16 @@ class Replayer:
 
         if mode == AS_REPLAY:
             self._feed(graph.inputs, call, stream)
-        flights.start(stream)
+        cache.before_launch()
         graph.cuda.replay()
         cache.mark(_core.DISPATCH)
-        starved = flights.end(stream)
+        cache.after_launch()
         if graph.effects and mode == AS_REPLAY:
             self._scope.apply(graph.effects)
         result = self._deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
         self._drops = 0
         self._tenant.replays += 1
-        flights.push(mode, starved)
+        cache.end(mode)
         return result
 
     def _may_capture(self, known: _Known) -> int:
@@ -270,13 +250,13 @@ class Replayer:
             self._feed(inputs, call, stream)
             versions = [x._version for x in inputs]
             hazards = Hazards(scope, self.device, inputs) if audited else None
-            self._flights.start(stream)
+            cache.before_launch()
             with (
                 self._waits_noted(audit) if for_capture and not audited else contextlib.ExitStack()
             ):
                 outcome = call_step.run(scope, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
-        starved = self._flights.end(stream)
+        cache.after_launch()
         written = [i for i, x in enumerate(inputs) if x._version != versions[i]]
         result = self._deliver(call, inputs, written, outcome)
         cache.mark(_core.OTHER)
@@ -290,7 +270,7 @@ class Replayer:
         cache.mark(_core.AUDIT if audited else _core.OTHER)
         if problems:
             cache.failed(f"the step cannot be replayed: {problems[0]}")
-        self._flights.push(AS_WARMUP if mode == AS_WARMUP else AS_EAGER, starved)
+        cache.end(AS_WARMUP if mode == AS_WARMUP else AS_EAGER)
         if problems and not self._fall_back:
             raise _core.Error(
                 f"the step cannot be replayed. This call ran eagerly, and is complete.\n"

@@ -9,8 +9,6 @@ namespace stepgraph::internal {
 // Places the device's intervals on the host's clock, to estimate how long each step was queued.
 class ClockAlignment {
  public:
-  static constexpr int kTries = 4;  // Round trips to choose the narrowest from.
-
   // The event that the next step's idle time counts from fired within this round trip.
   void Align(double before_us, double width_us) {
     alignment_error_us_ = width_us / 2;

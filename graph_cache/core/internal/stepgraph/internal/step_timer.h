@@ -2,73 +2,119 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <vector>
 
-#include "stepgraph/engine/event.h"
-#include "stepgraph/engine/stream.h"
+#include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/clock_alignment.h"
 #include "stepgraph/internal/ledger_writer.h"
 
+// The timer measures each step, on the host and on the device, and posts it to the ledger.
+//
+// On the host it is a stopwatch with laps. Each Mark gives the time since the last one to a phase,
+// so the phases of a call always add up to its length.
+//
+// On the device a step lies between two events, which can be read only when it has finished. Until
+// then the step is in flight, and holds a slot of a ring. A slot is free, then current from Begin
+// to End, then in flight, and free again once its step is posted. Other rings, of inputs and of
+// results, use the same numbers, and so know that the device has done with a slot's memory.
 namespace stepgraph::internal {
 
-// The steps that are queued and not yet accounted for, and the events that time them. Each has a
-// slot: a number below slots() that no other step in flight has.
-class Flights {
+// The host's clock and the events of the step's stream: the engine's, or PyTorch's.
+class Timeline {
  public:
-  struct Flight {
-    Event start;
-    Event end;
-    const Event* done = nullptr;  // `end`, or a later event if results are copied after it.
-    StepRecord record;
-    LedgerWriter::Account account;
-    std::vector<Event> copies;  // Before and after the inputs' copies, if they are timed.
-    double launch_us = 0;       // On the host's clock.
-  };
+  virtual ~Timeline() = default;
 
+  virtual double NowMicroseconds() = 0;
+  virtual std::unique_ptr<EventImpl> NewEvent(bool timing) = 0;
+  virtual void Record(EventImpl& event) = 0;
+  virtual void SetProfiling(bool on) = 0;
+};
+
+class StepTimer {
+ public:
   // One more than the steps in flight, as a step's idle time needs the end of the one before.
   static std::size_t Slots(const Options& options) {
     return static_cast<std::size_t>(options.in_flight) + 1;
   }
 
-  Flights(const Stream& stream, const Options& options);
-  Flights(const Flights&) = delete;
-  Flights& operator=(const Flights&) = delete;
-  // Waits for the steps, through their events: a borrowed stream may be gone.
-  ~Flights();
+  // It aligns the clocks. With several ranks it waits for all, so that their traces line up.
+  StepTimer(Timeline& timeline, const Options& options, LedgerWriter& writer);
 
-  bool empty() const { return count_ == 0; }
-  bool full() const { return count_ + 1 == ring_.size(); }
-  std::size_t oldest_slot() const { return oldest_; }
-  std::size_t next_slot() const { return Wrap(oldest_ + count_); }
-  Flight& operator[](std::size_t slot) { return ring_[slot]; }
-  Flight* Find(std::uint64_t step);
+  // A step makes these calls in this order, with Marks between them. One that throws may stop at
+  // any point, and leaves no record. Begin waits for the oldest step if too many are in flight.
+  void Begin();
+  void BeforeCopies() { RecordCopies(0); }
+  void AfterCopies() { RecordCopies(1); }
+  void BeforeLaunch();
+  void AfterLaunch();
+  // `done` is an event that follows the step's results, if they are copied after its launch.
+  void End(StepMode mode, const LedgerWriter::Account& account, std::int64_t batch,
+           EventImpl* done = nullptr);
+  // In the place of the last two, for a step that the host has waited for and no event times.
+  void EndOnHost(StepMode mode, KeyStats& stats, std::int64_t batch);
+  // In the place of all but Begin, for a capture that is no step.
+  void EndSetup(KeyStats& stats);
 
-  // 0 before the next slot's inputs are copied, and 1 after.
-  void MarkCopies(std::size_t which);
-  // Brackets the next slot's work, and then counts it as in flight.
-  void Start();
-  void End();
-  void Push(const Event* done);
+  // Gives the time since the last mark to a phase of the current step, and returns it.
+  double Mark(Phase phase) {
+    const double then = std::exchange(mark_us_, timeline_.NowMicroseconds());
+    current().record.us[phase] += mark_us_ - then;
+    return mark_us_ - then;
+  }
 
-  // Fills in the device's times of the oldest flight, which must be done, and frees its slot.
-  Flight& Pop();
-
-  // Ties the device's clock to the host's. It waits for the stream; nothing may be in flight.
+  // Between steps: posts those that have finished; or waits for all, and posts them.
+  void PostFinished();
+  void PostAll();
+  // Waits for the stream, to place the device's clock on the host's. No step may be in flight.
   void AlignClocks();
-  double queue_uncertainty_us() const { return clocks_.uncertainty_us(); }
+  // Waits for an event that follows `step`, and counts the time as that step's sync.
+  void Await(EventImpl& event, std::uint64_t step);
+  // Waits through the steps' own events, since a borrowed stream may be gone, and posts nothing.
+  void AwaitAll();
+
+  std::size_t slot() const { return current_; }
+  std::uint64_t steps() const { return steps_; }  // That have ended.
+
+  // Called for each finished step, before and after it is posted.
+  std::function<void(StepRecord&, std::size_t slot)> add_details;
+  std::function<void(const StepRecord&, std::size_t slot)> on_step;
 
  private:
-  std::size_t Wrap(std::size_t slot) const {
-    return slot < ring_.size() ? slot : slot - ring_.size();
-  }
-  Event& EndBefore(std::size_t slot) { return ring_[Wrap(slot + ring_.size() - 1)].end; }
+  struct Slot {
+    std::unique_ptr<EventImpl> start;
+    std::unique_ptr<EventImpl> end;
+    std::vector<std::unique_ptr<EventImpl>> copies;  // Around the inputs' copies, if timed.
+    EventImpl* done = nullptr;
+    StepRecord record;
+    LedgerWriter::Account account;
+  };
 
-  Stream stream_;
-  bool timed_;
-  std::vector<Flight> ring_;
-  std::size_t oldest_ = 0;
-  std::size_t count_ = 0;
+  Slot& current() { return ring_[current_]; }
+  Slot& Before(std::size_t slot) { return ring_[(slot > 0 ? slot : ring_.size()) - 1]; }
+  std::size_t After(std::size_t slot) const { return slot + 1 < ring_.size() ? slot + 1 : 0; }
+  void RecordCopies(std::size_t which) {
+    if (!current().copies.empty()) timeline_.Record(*current().copies[which]);
+  }
+  StepRecord& CloseRecord(StepMode mode, const KeyStats& stats, std::int64_t batch);
+  void AwaitOldest();
+  void PostOldest();
+
+  Timeline& timeline_;
+  LedgerWriter& writer_;
+  bool time_device_;
   ClockAlignment clocks_;
+  std::vector<Slot> ring_;
+  std::size_t oldest_ = 0;  // The steps in flight lie from here up to `current_`.
+  std::size_t current_ = 0;
+  std::uint64_t steps_ = 0;
+
+  // On the host's clock.
+  double origin_us_ = 0;  // When the ledger began.
+  double mark_us_ = 0;
+  double left_us_ = 0;     // When the caller last got control back.
+  double blocked_us_ = 0;  // How long it has waited for results since then.
 };
 
 }  // namespace stepgraph::internal

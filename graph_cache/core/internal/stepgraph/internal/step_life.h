@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "stepgraph/internal/ledger_writer.h"
+#include "stepgraph/internal/policy.h"
+#include "stepgraph/internal/profile_window.h"
+#include "stepgraph/internal/step_timer.h"
+
+namespace stepgraph::internal {
+
+// The life of a step, less its device work. Its driver, which is the Runner in C++ and the Replayer
+// in Python, does that work, and goes through these stages on each call:
+//
+//   1. OpenWindowIfDue, and timer.Begin, which makes room among the steps in flight.
+//   2. It builds the key, and asks policy.Decide how to run it.
+//   3. It copies the inputs, captures or audits if told to, and reports that to the policy.
+//   4. It launches the graph or calls the body, between timer.BeforeLaunch and timer.AfterLaunch.
+//   5. It copies the results out, and calls End and CloseWindowIfDue.
+class StepLife {
+ public:
+  StepLife(const DeviceInfo& device, const Options& options, AuditOrder order, Timeline& timeline);
+  StepLife(const StepLife&) = delete;
+  StepLife& operator=(const StepLife&) = delete;
+
+  // Ends the step in the timer. If the policy had it run eagerly, `entry` tells the ledger why.
+  void End(StepMode mode, const Policy::Entry* entry, const LedgerWriter::Account& account,
+           std::int64_t batch, EventImpl* done = nullptr);
+  // Logs an event, under the number of the step that is next or under way.
+  void Note(CacheEvent::Kind kind, std::string key, std::string reason);
+
+  // The window is the steps that a profiler asks for. It opens and closes with none in flight.
+  bool has_window() const { return window_ != nullptr; }
+  void OpenWindowIfDue();
+  void CloseWindowIfDue();
+  void CloseWindow();  // For a run that may have ended inside it.
+
+  LedgerWriter writer;
+  Policy policy;
+  StepTimer timer;
+
+ private:
+  Timeline& timeline_;
+  std::unique_ptr<ProfileWindow> window_ = ProfileWindow::FromEnvironment();
+};
+
+}  // namespace stepgraph::internal
