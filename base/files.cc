@@ -1,9 +1,9 @@
 #include "stepgraph/internal/files.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -26,6 +26,20 @@ std::FILE* StandardStream(const struct stat& file) {
     }
   }
   return nullptr;
+}
+
+// Creates a file in `folder` under a name that no other has, and sets `draft` to its path.
+std::FILE* CreateDraft(const std::filesystem::path& folder, std::filesystem::path& draft) {
+  std::string name = folder / ".stepgraph-XXXXXX.part";
+  const int placeholder = mkostemps(name.data(), sizeof ".part" - 1, O_CLOEXEC);
+  if (placeholder < 0) return nullptr;
+  // That file has mode 0600, and the umask cannot be read safely among threads. So only its name
+  // is kept: fopen applies the umask, and with "x" it fails rather than share a file.
+  close(placeholder);
+  unlink(name.c_str());
+  std::FILE* file = std::fopen(name.c_str(), "wbxe");
+  if (file != nullptr) draft = name;
+  return file;
 }
 
 }  // namespace
@@ -80,12 +94,8 @@ OutputFile::OutputFile(const std::filesystem::path& path) : name_(path.string())
     std::error_code failed;
     target_ = exists ? std::filesystem::canonical(path, failed) : path;
     if (failed) target_ = path;
-    static std::atomic<int> drafts = 0;
-    const std::filesystem::path draft =
-        target_.parent_path() / absl::StrFormat(".stepgraph-%d-%d.part", getpid(), ++drafts);
     errno = ENOENT;
-    if (target_.has_filename()) file_.reset(std::fopen(draft.c_str(), "wbe"));
-    if (file_) draft_ = draft;
+    if (target_.has_filename()) file_.reset(CreateDraft(target_.parent_path(), draft_));
     if (file_ && exists) fchmod(fileno(file_.get()), old.st_mode & 0777);
   }
   if (!file_) Fail();

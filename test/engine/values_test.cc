@@ -1,4 +1,5 @@
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cmath>
 
@@ -52,6 +53,36 @@ TEST(OutputFile, ReplacesAllOrNothing) {
             static_cast<std::filesystem::perms>(0600));
   EXPECT_THAT(ErrorOf(ErrorCode::kIo, [&] { OutputFile(folder / "no/such"); }),
               HasSubstr("No such file"));
+}
+
+// Containers that share a folder often have equal process ids, so no draft's name may rest on one.
+TEST(OutputFile, LeavesAloneTheDraftsOfAProcessWithTheSameId) {
+  const ScratchFolder folder;
+  std::vector<std::string> theirs;
+  for (int i = 1; i <= 1000; ++i) {
+    theirs.push_back(".stepgraph-" + std::to_string(getpid()) + "-" + std::to_string(i) + ".part");
+    folder.Write(theirs.back(), "theirs");
+  }
+  OutputFile file(folder / "a");
+  file.Write("ours");
+  file.Commit();
+  EXPECT_EQ(folder.Read("a"), "ours");
+  ASSERT_EQ(folder.List().size(), theirs.size() + 1);
+  for (const std::string& name : theirs) ASSERT_EQ(folder.Read(name), "theirs") << name;
+}
+
+TEST(OutputFile, ANewFileFollowsTheUmaskAndAReplacedOneKeepsItsMode) {
+  const ScratchFolder folder;
+  const auto mode_after_writing = [&](const std::string& name, mode_t mask) {
+    const mode_t before = umask(mask);
+    OutputFile(folder / name).Commit();
+    EXPECT_EQ(umask(before), mask);
+    return static_cast<int>(std::filesystem::status(folder / name).permissions());
+  };
+  EXPECT_EQ(mode_after_writing("a", 0), 0666);
+  EXPECT_EQ(mode_after_writing("b", 0027), 0640);
+  EXPECT_EQ(mode_after_writing("a", 0077), 0666);
+  EXPECT_EQ(mode_after_writing("b", 0), 0640);
 }
 
 }  // namespace
