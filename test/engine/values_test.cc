@@ -30,6 +30,23 @@ TEST(Elements, HalfPrecisionIsReadExactly) {
   EXPECT_EQ(ElementAt(halves.data(), DType::kBFloat16, 1), -8);
 }
 
+TEST(Elements, EveryHalfHasItsIeeeValue) {
+  for (int pattern = 0; pattern < 65536; ++pattern) {
+    const auto bits = static_cast<std::uint16_t>(pattern);
+    const double value = ElementAt(&bits, DType::kFloat16, 0);
+    const int exponent = pattern / 1024 % 32;
+    const int fraction = pattern % 1024;
+    ASSERT_EQ(std::signbit(value), pattern >= 0x8000) << pattern;
+    if (exponent == 31) {
+      ASSERT_TRUE(fraction == 0 ? std::isinf(value) : std::isnan(value)) << pattern;
+    } else {
+      const double significand = (exponent == 0 ? 0 : 1) + fraction / 1024.0;
+      ASSERT_EQ(std::abs(value), std::ldexp(significand, (exponent == 0 ? 1 : exponent) - 15))
+          << pattern;
+    }
+  }
+}
+
 TEST(Text, DurationsHaveThreeDigits) {
   EXPECT_THAT((std::vector{DurationText(0.5), DurationText(12.34), DurationText(999.7),
                            DurationText(2e4), DurationText(4e9), DurationText(NAN)}),
