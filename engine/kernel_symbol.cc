@@ -10,10 +10,8 @@
 #include <memory>
 #include <string_view>
 
-namespace stepgraph::cuda {
+namespace stepgraph::internal {
 namespace {
-
-using internal::ArgumentType;
 
 // Splits at each `separator` that is outside all brackets.
 std::vector<std::string_view> SplitOutsideBrackets(std::string_view text, char separator) {
@@ -52,14 +50,14 @@ ArgumentType TypeOf(std::string_view type) {
 
 }  // namespace
 
-std::string Shortened(const std::string& name) {
+std::string ShortKernelName(const std::string& name) {
   constexpr std::size_t kLongest = 100;
   if (name.size() <= kLongest) return name;
   const auto checksum = static_cast<std::uint32_t>(std::hash<std::string>()(name));
   return absl::StrFormat("%s... #%08x", name.substr(0, kLongest - 13), checksum);
 }
 
-Signature ParseSignature(const char* symbol) {
+KernelSymbol ParseKernelSymbol(const char* symbol) {
   // nvcc puts a prefix before the mangled name of a kernel with internal linkage.
   const std::size_t mangled = std::string_view(symbol).find("_Z");
   if (mangled == std::string_view::npos) return {symbol, std::nullopt};
@@ -88,4 +86,4 @@ Signature ParseSignature(const char* symbol) {
   return {std::string(name), std::move(parameters)};
 }
 
-}  // namespace stepgraph::cuda
+}  // namespace stepgraph::internal

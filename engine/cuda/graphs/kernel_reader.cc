@@ -66,9 +66,9 @@ KernelReader::Function KernelReader::Inspect(CUgraphNode node,
                                      : driver.kernel_name(&symbol, launch.kern);
   if (named != CUDA_SUCCESS || symbol == nullptr) return {};
 
-  const Signature signature = ParseSignature(symbol);
-  Function function{.name = Shortened(signature.name),
-                    .library = IsLibraryKernel(node, signature.name),
+  const internal::KernelSymbol parsed = internal::ParseKernelSymbol(symbol);
+  Function function{.name = internal::ShortKernelName(parsed.name),
+                    .library = IsLibraryKernel(node, parsed.name),
                     .readable = true};
   // The driver gives no count: the first index that it refuses is the end.
   for (std::size_t i = 0, offset = 0, size = 0;
@@ -79,10 +79,10 @@ KernelReader::Function KernelReader::Inspect(CUgraphNode node,
     function.parameters.push_back(
         {size == 4 || size == 8 ? ArgumentType::kUnsigned : ArgumentType::kOpaque, offset, size});
   }
-  if (signature.parameters) {
-    function.readable = signature.parameters->size() == function.parameters.size();
+  if (parsed.parameters) {
+    function.readable = parsed.parameters->size() == function.parameters.size();
     for (std::size_t i = 0; function.readable && i < function.parameters.size(); ++i) {
-      function.parameters[i].type = (*signature.parameters)[i];
+      function.parameters[i].type = (*parsed.parameters)[i];
     }
   }
   return function;

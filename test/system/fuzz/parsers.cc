@@ -83,7 +83,7 @@ void ParseWords(const std::string& text) {
   Try([&] { cli::ParseReal("a flag", text, 0, 1e30); });
   Try([&] { cli::ParseSizes("a flag", text); });
   Try([&] { internal::ParseStepRange("a flag", text); });
-  cuda::ParseSignature(text.c_str());
+  internal::ParseKernelSymbol(text.c_str());
 }
 
 const std::map<std::string, void (*)(const std::string&)> kParsers = {
