@@ -54,7 +54,7 @@ std::byte* StableMemory::Ensure(std::size_t bytes) {
   return range_->base();
 }
 
-std::size_t OffsetPlanner::Take(std::size_t bytes) {
+std::size_t OffsetAllocator::Allocate(std::size_t bytes) {
   const auto fit = holes_by_size_.lower_bound({bytes, 0});
   if (fit == holes_by_size_.end()) return std::exchange(end_, end_ + bytes);
   const auto [size, offset] = *fit;
@@ -63,7 +63,7 @@ std::size_t OffsetPlanner::Take(std::size_t bytes) {
   return offset;
 }
 
-void OffsetPlanner::Give(std::size_t offset, std::size_t bytes) {
+void OffsetAllocator::Free(std::size_t offset, std::size_t bytes) {
   if (const auto next = holes_.find(offset + bytes); next != holes_.end()) {
     bytes += next->second;
     RemoveHole(next->first, next->second);
@@ -82,14 +82,14 @@ void OffsetPlanner::Give(std::size_t offset, std::size_t bytes) {
   }
 }
 
-void OffsetPlanner::Reset() { *this = {}; }
+void OffsetAllocator::Reset() { *this = {}; }
 
-void OffsetPlanner::AddHole(std::size_t offset, std::size_t bytes) {
+void OffsetAllocator::AddHole(std::size_t offset, std::size_t bytes) {
   holes_.emplace(offset, bytes);
   holes_by_size_.emplace(bytes, offset);
 }
 
-void OffsetPlanner::RemoveHole(std::size_t offset, std::size_t bytes) {
+void OffsetAllocator::RemoveHole(std::size_t offset, std::size_t bytes) {
   holes_.erase(offset);
   holes_by_size_.erase({bytes, offset});
 }
@@ -122,7 +122,7 @@ std::shared_ptr<Arena::Block> Arena::Allocate(std::size_t bytes) {
          device_.info().name, device_.info().memory_bytes);
   }
   const std::size_t footprint = Footprint(bytes);
-  const std::size_t offset = planner_.Take(footprint);
+  const std::size_t offset = offsets_.Allocate(footprint);
   std::byte* data = nullptr;
   try {
     // Separate blocks are kept by offset and size, so that later calls find the same addresses.
@@ -130,7 +130,7 @@ std::shared_ptr<Arena::Block> Arena::Allocate(std::size_t bytes) {
                ? separate_blocks_.try_emplace({offset, bytes}, device_, bytes).first->second.data()
                : memory_.Ensure(offset + footprint) + offset;
   } catch (...) {
-    planner_.Give(offset, footprint);
+    offsets_.Free(offset, footprint);
     throw;
   }
   peak_bytes_ = std::max(peak_bytes_, offset + footprint);
@@ -139,21 +139,22 @@ std::shared_ptr<Arena::Block> Arena::Allocate(std::size_t bytes) {
 
 void Arena::Reset() {
   ++generation_;
-  planner_.Reset();
-  suspended_.clear();
+  offsets_.Reset();
+  freed_while_suspended_.clear();
   suspensions_ = 0;
 }
 
 void Arena::ResumeReuse() {
   if (--suspensions_ > 0) return;
-  for (const auto& [offset, bytes] : std::exchange(suspended_, {})) planner_.Give(offset, bytes);
+  for (const auto& [offset, bytes] : std::exchange(freed_while_suspended_, {}))
+    offsets_.Free(offset, bytes);
 }
 
 void Arena::Free(std::size_t offset, std::size_t bytes) {
   if (suspensions_ > 0) {
-    suspended_.emplace_back(offset, bytes);
+    freed_while_suspended_.emplace_back(offset, bytes);
   } else {
-    planner_.Give(offset, bytes);
+    offsets_.Free(offset, bytes);
   }
 }
 

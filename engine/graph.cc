@@ -14,7 +14,8 @@ void RefuseInCapture() {
        "recorded: queue its work directly instead");
 }
 
-internal::StreamImpl& Target(const internal::ExecutableImpl& executable, const Stream& stream) {
+internal::StreamImpl& CheckedStream(const internal::ExecutableImpl& executable,
+                                    const Stream& stream) {
   RefuseInCapture();
   Require(stream.device() == executable.origin->device(),
           "a graph runs only on the device that recorded it");
@@ -25,8 +26,12 @@ internal::StreamImpl& Target(const internal::ExecutableImpl& executable, const S
 
 Executable::Executable(std::unique_ptr<internal::ExecutableImpl> impl) : impl_(std::move(impl)) {}
 
-void Executable::Upload(const Stream& stream) const { impl_->Upload(Target(*impl_, stream)); }
-void Executable::Launch(const Stream& stream) const { impl_->Launch(Target(*impl_, stream)); }
+void Executable::Upload(const Stream& stream) const {
+  impl_->Upload(CheckedStream(*impl_, stream));
+}
+void Executable::Launch(const Stream& stream) const {
+  impl_->Launch(CheckedStream(*impl_, stream));
+}
 internal::ExecutableImpl& Executable::impl() const { return *impl_; }
 
 Graph::Graph(std::unique_ptr<internal::GraphImpl> impl) : impl_(std::move(impl)) {}

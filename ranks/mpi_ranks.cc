@@ -23,14 +23,14 @@ using namespace std::chrono_literals;
 
 constexpr int kTimedOut = 3;
 
-bool Asked(int (*question)(int*)) {
+bool MpiFlag(int (*query)(int*)) {
   int answer = 0;
-  question(&answer);
+  query(&answer);
   return answer != 0;
 }
 
 void EndAllRanks() {
-  if (Asked(MPI_Initialized) && !Asked(MPI_Finalized)) MPI_Abort(MPI_COMM_WORLD, kTimedOut);
+  if (MpiFlag(MPI_Initialized) && !MpiFlag(MPI_Finalized)) MPI_Abort(MPI_COMM_WORLD, kTimedOut);
   std::_Exit(kTimedOut);
 }
 
@@ -44,7 +44,7 @@ void SumOnCpu(float* values, std::int64_t count, const MPI_Comm* ranks) {
 }
 
 // MPI's own wait would spin, on a core that the CPU back end needs.
-void Complete(MPI_Request& request) {
+void PollUntilDone(MPI_Request& request) {
   const auto begin = std::chrono::steady_clock::now();
   int done = 0;
   for (MPI_Test(&request, &done, MPI_STATUS_IGNORE); done == 0;
@@ -60,8 +60,8 @@ void Complete(MPI_Request& request) {
 class MpiRanks final : public RanksImpl {
  public:
   MpiRanks(int launched, std::chrono::seconds timeout) : watchdog_(timeout, EndAllRanks) {
-    const Watchdog::Waiting waiting(watchdog_);
-    Require(!Asked(MPI_Finalized), "JoinRanks was called after MPI had ended; call it once");
+    const Watchdog::HostWait wait(watchdog_);
+    Require(!MpiFlag(MPI_Finalized), "JoinRanks was called after MPI had ended; call it once");
     int threads = 0;
     if (started_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threads);
     MPI_Query_thread(&threads);
@@ -79,12 +79,12 @@ class MpiRanks final : public RanksImpl {
     }
     watchdog_.set_rank(rank);
     // Two, as the hosts agree on later steps while the CPU back end sums for an earlier one.
-    for (MPI_Comm* own : {&hosts_, &workers_}) {
+    for (MPI_Comm* own : {&host_comm_, &stream_comm_}) {
       MPI_Comm_dup(MPI_COMM_WORLD, own);
       MPI_Comm_set_errhandler(*own, MPI_ERRORS_ARE_FATAL);
     }
     MPI_Comm machine{};
-    MPI_Comm_split_type(hosts_, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &machine);
+    MPI_Comm_split_type(host_comm_, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &machine);
     MPI_Comm_rank(machine, &local_rank);
     MPI_Comm_size(machine, &local_count);
     MPI_Comm_free(&machine);
@@ -92,15 +92,15 @@ class MpiRanks final : public RanksImpl {
 
   ~MpiRanks() override {
     // A rank that is failing must not wait for the others. The launcher ends them when it exits.
-    if (std::uncaught_exceptions() > exceptions_ || Asked(MPI_Finalized)) {
+    if (std::uncaught_exceptions() > exceptions_ || MpiFlag(MPI_Finalized)) {
       if (nccl_) nccl_->Abandon();
       return;
     }
-    const Watchdog::Waiting waiting(watchdog_);
+    const Watchdog::HostWait wait(watchdog_);
     if (device_) device_->impl().SynchronizeQuietly();
     nccl_.reset();
-    MPI_Comm_free(&workers_);
-    MPI_Comm_free(&hosts_);
+    MPI_Comm_free(&stream_comm_);
+    MPI_Comm_free(&host_comm_);
     if (started_mpi_) MPI_Finalize();
   }
 
@@ -109,10 +109,10 @@ class MpiRanks final : public RanksImpl {
             "a rank has one device, and AllReduce was called on a second");
     device_ = stream.device();
     if (device_->backend() == Backend::kCpu) {
-      cpu::Launch(stream, "AllReduce", SumOnCpu, values, size, &workers_);
+      cpu::Launch(stream, "AllReduce", SumOnCpu, values, size, &stream_comm_);
       return;
     }
-    const Watchdog::Waiting waiting(watchdog_);  // NCCL connects the ranks in its first calls.
+    const Watchdog::HostWait wait(watchdog_);  // NCCL connects the ranks in its first calls.
     if (!nccl_) nccl_ = NcclGroup::Create(*this, *device_);
     nccl_->AllReduce(stream, values, size);
   }
@@ -120,54 +120,54 @@ class MpiRanks final : public RanksImpl {
   void Supervise(const Stream& stream) override { watchdog_.Supervise(stream); }
 
   void Combine(std::span<std::uint64_t> values, By by) override {
-    const Watchdog::Waiting waiting(watchdog_);
+    const Watchdog::HostWait wait(watchdog_);
     MPI_Request request{};
     MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_UINT64_T,
-                   by == By::kSum ? MPI_SUM : MPI_MAX, hosts_, &request);
-    Complete(request);
+                   by == By::kSum ? MPI_SUM : MPI_MAX, host_comm_, &request);
+    PollUntilDone(request);
   }
 
   std::string Broadcast(std::string text, int from) override {
-    const Watchdog::Waiting waiting(watchdog_);
+    const Watchdog::HostWait wait(watchdog_);
     int size = static_cast<int>(text.size());
-    MPI_Bcast(&size, 1, MPI_INT, from, hosts_);
+    MPI_Bcast(&size, 1, MPI_INT, from, host_comm_);
     text.resize(static_cast<std::size_t>(size));
-    MPI_Bcast(text.data(), size, MPI_CHAR, from, hosts_);
+    MPI_Bcast(text.data(), size, MPI_CHAR, from, host_comm_);
     return text;
   }
 
   std::vector<std::string> Gather(std::string_view text) override {
-    const Watchdog::Waiting waiting(watchdog_);
+    const Watchdog::HostWait wait(watchdog_);
     if (rank > 0) {
-      MPI_Send(text.data(), static_cast<int>(text.size()), MPI_CHAR, 0, 0, hosts_);
+      MPI_Send(text.data(), static_cast<int>(text.size()), MPI_CHAR, 0, 0, host_comm_);
       return {};
     }
     std::vector<std::string> texts = {std::string(text)};
     for (int from = 1; from < count; ++from) {
       MPI_Status status{};
       int size = 0;
-      MPI_Probe(from, 0, hosts_, &status);
+      MPI_Probe(from, 0, host_comm_, &status);
       MPI_Get_count(&status, MPI_CHAR, &size);
       std::string& theirs = texts.emplace_back(static_cast<std::size_t>(size), '\0');
-      MPI_Recv(theirs.data(), size, MPI_CHAR, from, 0, hosts_, MPI_STATUS_IGNORE);
+      MPI_Recv(theirs.data(), size, MPI_CHAR, from, 0, host_comm_, MPI_STATUS_IGNORE);
     }
     return texts;
   }
 
   void AwaitFirst() override {
-    std::optional<Watchdog::Waiting> waiting;
-    if (rank == 0) waiting.emplace(watchdog_);
+    std::optional<Watchdog::HostWait> wait;
+    if (rank == 0) wait.emplace(watchdog_);
     MPI_Request request{};
-    MPI_Ibarrier(hosts_, &request);
-    Complete(request);
+    MPI_Ibarrier(host_comm_, &request);
+    PollUntilDone(request);
   }
 
  private:
   Watchdog watchdog_;
-  const bool started_mpi_ = !Asked(MPI_Initialized);
+  const bool started_mpi_ = !MpiFlag(MPI_Initialized);
   const int exceptions_ = std::uncaught_exceptions();
-  MPI_Comm hosts_{};
-  MPI_Comm workers_{};
+  MPI_Comm host_comm_{};
+  MPI_Comm stream_comm_{};
   std::optional<Device> device_;
   std::unique_ptr<NcclGroup> nccl_;
 };

@@ -16,15 +16,15 @@ Watchdog::Watchdog(std::chrono::seconds timeout, void (*end_run)())
     : timeout_(timeout),
       end_run_(end_run),
       poller_([this] {
-        while (Rest()) PollDevice();
+        while (SleepUnlessStopped()) PollDevice();
       }),
       timer_([this] {
-        while (Rest()) KeepTime();
+        while (SleepUnlessStopped()) EndRunIfLate();
       }) {}
 
 Watchdog::~Watchdog() {
   {
-    const std::lock_guard lock(rest_mutex_);
+    const std::lock_guard lock(stop_mutex_);
     stopped_ = true;
   }
   stop_.notify_all();
@@ -32,12 +32,12 @@ Watchdog::~Watchdog() {
   timer_.join();
 }
 
-Watchdog::Waiting::Waiting(Watchdog& watchdog)
+Watchdog::HostWait::HostWait(Watchdog& watchdog)
     : deadline_(watchdog.host_deadline_),
       outer_(deadline_.exchange(Clock::now() + watchdog.timeout_)) {}
 
 void Watchdog::Supervise(const Stream& stream) {
-  const Waiting waiting(*this);  // Recording blocks if the device's queue is full.
+  const HostWait wait(*this);  // Recording blocks if the device's queue is full.
   const std::lock_guard lock(events_mutex_);
   if (!latest_) {
     latest_.emplace(stream.device(), Event::Kind::kOrdering);
@@ -48,8 +48,8 @@ void Watchdog::Supervise(const Stream& stream) {
   if (device_deadline_.load() == kNever) device_deadline_ = Clock::now() + timeout_;
 }
 
-bool Watchdog::Rest() {
-  std::unique_lock lock(rest_mutex_);
+bool Watchdog::SleepUnlessStopped() {
+  std::unique_lock lock(stop_mutex_);
   return !stop_.wait_for(lock, std::chrono::milliseconds(200), [&] { return stopped_; });
 }
 
@@ -65,7 +65,7 @@ void Watchdog::PollDevice() {
   device_deadline_ = std::exchange(latest_is_new_, false) ? Clock::now() + timeout_ : kNever;
 }
 
-void Watchdog::KeepTime() const {
+void Watchdog::EndRunIfLate() const {
   const Clock::time_point now = Clock::now();
   if (now < std::min(host_deadline_.load(), device_deadline_.load())) return;
   absl::FPrintF(

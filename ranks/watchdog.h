@@ -25,12 +25,12 @@ class Watchdog {
   ~Watchdog();
 
   // The host waits while one lives.
-  class Waiting {
+  class HostWait {
    public:
-    explicit Waiting(Watchdog& watchdog);
-    Waiting(const Waiting&) = delete;
-    Waiting& operator=(const Waiting&) = delete;
-    ~Waiting() { deadline_ = outer_; }
+    explicit HostWait(Watchdog& watchdog);
+    HostWait(const HostWait&) = delete;
+    HostWait& operator=(const HostWait&) = delete;
+    ~HostWait() { deadline_ = outer_; }
 
    private:
     std::atomic<Clock::time_point>& deadline_;
@@ -42,9 +42,9 @@ class Watchdog {
   void set_rank(int rank) { rank_ = rank; }
 
  private:
-  bool Rest();  // False once the watchdog is being destroyed.
+  bool SleepUnlessStopped();  // False once the watchdog is being destroyed.
   void PollDevice();
-  void KeepTime() const;
+  void EndRunIfLate() const;
 
   const std::chrono::seconds timeout_;
   void (*const end_run_)();
@@ -57,7 +57,7 @@ class Watchdog {
   std::optional<Event> watched_;  // An earlier `latest_`, which the deadline is for.
   bool latest_is_new_ = false;
 
-  std::mutex rest_mutex_;
+  std::mutex stop_mutex_;
   std::condition_variable stop_;
   bool stopped_ = false;
   // Two, as a call to a device that hangs may hang too.

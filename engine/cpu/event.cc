@@ -35,28 +35,28 @@ void CpuEvent::RecordOn(const std::shared_ptr<Queue>& queue) {
   captured_ = false;
   queue_ = queue;
   task_ = timing ? queue->Push({internal::CpuKernel::Bind("SetStamp", SetStamp, stamp_.get(),
-                                                          ++recordings_),
+                                                          ++times_recorded_),
                                 stamp_})
                  : queue->last_pushed();
 }
 
-void CpuEvent::HoldUp(Queue& waiter) const {
+void CpuEvent::QueueWaitOn(Queue& waiter) const {
   if (!queue_ || queue_.get() == &waiter) return;
   waiter.Push({internal::CpuKernel::Bind("WaitForTask", WaitForTask, queue_.get(), task_), queue_});
 }
 
-void CpuEvent::RecordIn(const std::shared_ptr<Recording>& recording, Frontier frontier) {
+void CpuEvent::RecordIn(const std::shared_ptr<CpuCapture>& capture, Frontier frontier) {
   captured_ = true;
   queue_ = nullptr;
-  recording_ = recording;
+  capture_ = capture;
   frontier_ = std::move(frontier);
 }
 
-void CpuEvent::SetStamp(Stamp* stamp, std::uint64_t recording) {
+void CpuEvent::SetStamp(Stamp* stamp, std::uint64_t serial) {
   const double now = SteadyMicroseconds();
   const std::lock_guard lock(stamp->mutex);
-  if (recording < stamp->recording) return;  // A later recording, on a faster stream.
-  stamp->recording = recording;
+  if (serial < stamp->serial) return;  // A later recording, on a faster stream.
+  stamp->serial = serial;
   stamp->microseconds = now;
 }
 

@@ -15,7 +15,7 @@ double SteadyMicroseconds();
 // Of each stream in a capture, how many recorded kernels are ordered before some point.
 using Frontier = std::map<const internal::StreamImpl*, std::size_t>;
 
-struct Recording;
+struct CpuCapture;
 
 class CpuEvent final : public internal::EventImpl {
  public:
@@ -24,31 +24,31 @@ class CpuEvent final : public internal::EventImpl {
   double MicrosecondsSince(EventImpl& start) override;
 
   void RecordOn(const std::shared_ptr<Queue>& queue);
-  void HoldUp(Queue& waiter) const;
+  void QueueWaitOn(Queue& waiter) const;
   bool queued() const { return queue_ != nullptr; }
 
   // Under capture an event is only a set of dependencies, and is never reached.
-  void RecordIn(const std::shared_ptr<Recording>& recording, Frontier frontier);
+  void RecordIn(const std::shared_ptr<CpuCapture>& capture, Frontier frontier);
   bool captured() const { return captured_; }
-  std::shared_ptr<Recording> recording() const { return recording_.lock(); }
+  std::shared_ptr<CpuCapture> capture() const { return capture_.lock(); }
   const Frontier& frontier() const { return frontier_; }
 
  private:
   struct Stamp {
     std::mutex mutex;
-    std::uint64_t recording = 0;
+    std::uint64_t serial = 0;
     double microseconds = 0;
   };
-  static void SetStamp(Stamp* stamp, std::uint64_t recording);
+  static void SetStamp(Stamp* stamp, std::uint64_t serial);
   void RefuseIfCaptured() const;
 
   std::shared_ptr<Queue> queue_;
   std::uint64_t task_ = 0;
-  std::uint64_t recordings_ = 0;
+  std::uint64_t times_recorded_ = 0;
   std::shared_ptr<Stamp> stamp_ = std::make_shared<Stamp>();
 
   bool captured_ = false;
-  std::weak_ptr<Recording> recording_;
+  std::weak_ptr<CpuCapture> capture_;
   Frontier frontier_;
 };
 

@@ -13,7 +13,7 @@
 namespace stepgraph::cpu {
 
 // A capture in progress. The order in which kernels arrive respects every dependency among them.
-struct Recording {
+struct CpuCapture {
   std::vector<RecordedKernel> kernels;
   std::map<const internal::StreamImpl*, Frontier> members;
 };
@@ -34,7 +34,7 @@ void ReadClock(std::int64_t* nanoseconds) {
 void CallHost(void (*callback)(void*), void* data) { callback(data); }
 
 // A copy of a range's name that outlives every queue and graph.
-const char* Lasting(const char* name) {
+const char* Intern(const char* name) {
   static auto* const names = new std::set<std::string>;
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -55,9 +55,9 @@ CpuStream::~CpuStream() {
 }
 
 void CpuStream::Submit(const RecordedKernel& kernel) {
-  if (const auto recording = recording_.lock()) {
-    recording->kernels.push_back(kernel);
-    ++recording->members[this][this];
+  if (const auto capture = capture_.lock()) {
+    capture->kernels.push_back(kernel);
+    ++capture->members[this][this];
   } else if (is_default_ && guarding_default_stream) {
     Fail(ErrorCode::kCapture,
          "%s was queued on the device's default stream while another stream was being recorded, so "
@@ -70,7 +70,7 @@ void CpuStream::Submit(const RecordedKernel& kernel) {
 
 void CpuStream::Copy(void* to, const void* from, std::size_t bytes, Direction direction) {
   RecordedKernel copy{CpuKernel::Bind("copy", CopyBytes, to, from, bytes), Node::Kind::kCopy};
-  if (!recording_.expired()) {
+  if (!capture_.expired()) {
     if (direction == Direction::kToDevice && !device.owned.Find(from).pinned) {
       copy.pageable = Node::Pageable::kSource;
     } else if (direction == Direction::kToHost && !device.owned.Find(to).pinned) {
@@ -93,7 +93,7 @@ void CpuStream::Stamp(std::int64_t* nanoseconds) {
 }
 
 void CpuStream::BeginRange(const char* name, std::uint64_t number) {
-  if (profiled_) Annotate(CpuKernel::Bind("range", internal::PushRange, Lasting(name), number));
+  if (profiled_) Annotate(CpuKernel::Bind("range", internal::PushRange, Intern(name), number));
 }
 
 void CpuStream::EndRange() noexcept {
@@ -102,8 +102,8 @@ void CpuStream::EndRange() noexcept {
 
 // Unlike a kernel, it is no work that a capture must join, or that its guard refuses.
 void CpuStream::Annotate(const CpuKernel& annotation) {
-  if (const auto recording = recording_.lock()) {
-    recording->kernels.push_back({.kernel = annotation, .is_node = false});
+  if (const auto capture = capture_.lock()) {
+    capture->kernels.push_back({.kernel = annotation, .is_node = false});
   } else {
     queue_->Push({annotation, nullptr});
   }
@@ -111,8 +111,8 @@ void CpuStream::Annotate(const CpuKernel& annotation) {
 
 void CpuStream::Record(internal::EventImpl& event) {
   auto& target = static_cast<CpuEvent&>(event);
-  if (const auto recording = recording_.lock()) {
-    target.RecordIn(recording, recording->members[this]);
+  if (const auto capture = capture_.lock()) {
+    target.RecordIn(capture, capture->members[this]);
   } else {
     target.RecordOn(queue_);
   }
@@ -120,19 +120,19 @@ void CpuStream::Record(internal::EventImpl& event) {
 
 void CpuStream::Wait(internal::EventImpl& event) {
   const auto& source = static_cast<CpuEvent&>(event);
-  const auto mine = recording_.lock();
-  if (!source.captured() && !(mine && source.queued())) {
-    source.HoldUp(*queue_);
+  const auto own_capture = capture_.lock();
+  if (!source.captured() && !(own_capture && source.queued())) {
+    source.QueueWaitOn(*queue_);
     return;
   }
-  const auto theirs = source.captured() ? source.recording() : nullptr;
-  if (!theirs || (mine && mine != theirs)) {
+  const auto event_capture = source.captured() ? source.capture() : nullptr;
+  if (!event_capture || (own_capture && own_capture != event_capture)) {
     Fail(ErrorCode::kCapture,
          "a wait crosses the edge of a capture: the event and the waiting work must both be inside "
          "it or both outside. Wait for outside work before the step");
   }
-  recording_ = theirs;
-  Frontier& frontier = theirs->members[this];
+  capture_ = event_capture;
+  Frontier& frontier = event_capture->members[this];
   for (const auto& [stream, count] : source.frontier()) {
     frontier[stream] = std::max(frontier[stream], count);
   }
@@ -142,19 +142,19 @@ void CpuStream::Synchronize() { queue_->WaitFor(queue_->last_pushed()); }
 
 std::unique_ptr<internal::GraphImpl> CpuStream::Capture(FunctionRef<void()> body,
                                                         const CaptureOptions& options) {
-  const auto recording = std::make_shared<Recording>();
-  recording_ = recording;
+  const auto capture = std::make_shared<CpuCapture>();
+  capture_ = capture;
   guarding_default_stream = options.guard_default_stream;
   const absl::Cleanup end_guard = [] { guarding_default_stream = false; };
   body();
-  Frontier joined = recording->members[this];
-  for (auto& [stream, frontier] : recording->members) {
+  Frontier joined = capture->members[this];
+  for (auto& [stream, frontier] : capture->members) {
     if (joined[stream] == frontier[stream]) continue;
     Fail(ErrorCode::kCapture,
          "work was forked to another stream and never joined. Record an event after it, and make "
          "the step's stream wait for that event");
   }
-  return MakeGraph(std::move(recording->kernels));
+  return MakeGraph(std::move(capture->kernels));
 }
 
 }  // namespace stepgraph::cpu

@@ -40,7 +40,7 @@ class CpuStream final : public internal::StreamImpl {
   std::shared_ptr<Queue> queue_;
   bool is_default_;
   std::thread worker_;
-  std::weak_ptr<Recording> recording_;  // Expires when the capture ends, however it ends.
+  std::weak_ptr<CpuCapture> capture_;  // Expires when the capture ends, however it ends.
 };
 
 }  // namespace stepgraph::cpu

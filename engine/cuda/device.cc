@@ -89,7 +89,7 @@ class CudaDevice final : public internal::DeviceImpl {
 
   std::uint64_t AllocationId(const void* address) override {
     unsigned long long id = 0;
-    const CUresult result = AskAbout(address, CU_POINTER_ATTRIBUTE_BUFFER_ID, &id);
+    const CUresult result = PointerAttribute(address, CU_POINTER_ATTRIBUTE_BUFFER_ID, &id);
     // The address may be any word. No code is promised for one that no allocation holds.
     if (result == CUDA_ERROR_INVALID_CONTEXT || IsSticky(static_cast<cudaError_t>(result))) {
       Check(result, "cuPointerGetAttribute");
@@ -100,7 +100,7 @@ class CudaDevice final : public internal::DeviceImpl {
   bool IsFromPool(const void* address) override {
     CUmemoryPool pool = nullptr;
     const CUresult result =
-        AskAbout(address, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, static_cast<void*>(&pool));
+        PointerAttribute(address, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, static_cast<void*>(&pool));
     return result == CUDA_SUCCESS && pool != nullptr;
   }
 
@@ -112,7 +112,8 @@ class CudaDevice final : public internal::DeviceImpl {
   }
 
  private:
-  CUresult AskAbout(const void* address, CUpointer_attribute attribute, void* answer) const {
+  CUresult PointerAttribute(const void* address, CUpointer_attribute attribute,
+                            void* answer) const {
     std::optional<CurrentDevice> current;
     if (!ThisThreadHasContext()) current.emplace(info.ordinal);
     return Driver::Get().get_pointer_attribute(answer, attribute,

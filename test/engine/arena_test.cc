@@ -8,27 +8,27 @@
 namespace stepgraph::internal {
 namespace {
 
-TEST(OffsetPlanner, NeverOverlapsAndEndsEmpty) {
+TEST(OffsetAllocator, NeverOverlapsAndEndsEmpty) {
   std::mt19937 random(1);
-  OffsetPlanner planner;
-  std::map<std::size_t, std::size_t> live;
+  OffsetAllocator offsets;
+  std::map<std::size_t, std::size_t> taken;
   for (int i = 0; i < 5000; ++i) {
-    if (live.empty() || random() % 2 == 0) {
+    if (taken.empty() || random() % 2 == 0) {
       const std::size_t bytes = 1 + random() % 50;
-      const auto [block, is_new] = live.emplace(planner.Take(bytes), bytes);
+      const auto [block, is_new] = taken.emplace(offsets.Allocate(bytes), bytes);
       ASSERT_TRUE(is_new);
-      ASSERT_TRUE(block == live.begin() ||
+      ASSERT_TRUE(block == taken.begin() ||
                   std::prev(block)->first + std::prev(block)->second <= block->first);
-      ASSERT_TRUE(std::next(block) == live.end() ||
+      ASSERT_TRUE(std::next(block) == taken.end() ||
                   block->first + bytes <= std::next(block)->first);
     } else {
-      const auto block = std::next(live.begin(), static_cast<int>(random() % live.size()));
-      planner.Give(block->first, block->second);
-      live.erase(block);
+      const auto block = std::next(taken.begin(), static_cast<int>(random() % taken.size()));
+      offsets.Free(block->first, block->second);
+      taken.erase(block);
     }
   }
-  for (const auto& [offset, bytes] : live) planner.Give(offset, bytes);
-  EXPECT_EQ(planner.Take(1 << 20), 0);
+  for (const auto& [offset, bytes] : taken) offsets.Free(offset, bytes);
+  EXPECT_EQ(offsets.Allocate(1 << 20), 0);
 }
 
 SUITE_ON_ALL_BACKENDS(ArenaTest);

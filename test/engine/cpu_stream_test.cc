@@ -8,32 +8,32 @@
 namespace stepgraph {
 namespace {
 
-void Block(std::latch* gate) { gate->wait(); }
+void Block(std::latch* release) { release->wait(); }
 void Count(int* count) { ++*count; }
 void Throw() { throw std::runtime_error("bad index"); }
 
 TEST(CpuStream, QueuesWithoutRunning) {
   const Stream stream = cpu::Open().NewStream();
-  std::latch gate(1);
+  std::latch release(1);
   int count = 0;
   Event event(stream.device());
-  cpu::Launch(stream, "Block", Block, &gate);
+  cpu::Launch(stream, "Block", Block, &release);
   cpu::Launch(stream, "Count", Count, &count);
   stream.Record(event);
   EXPECT_FALSE(event.Done());
-  gate.count_down();
+  release.count_down();
   event.Synchronize();
   EXPECT_EQ(count, 1);
 }
 
 TEST(CpuStream, RunReturnsWhileStepsAreInFlight) {
   GraphCache cache(cpu::Open().NewStream(), {.in_flight = 6});
-  std::latch gate(1);
+  std::latch release(1);
   for (int i = 0; i < 6; ++i) {
-    cache.Run(1, [&](const Stream& stream) { cpu::Launch(stream, "Block", Block, &gate); });
+    cache.Run(1, [&](const Stream& stream) { cpu::Launch(stream, "Block", Block, &release); });
   }
   EXPECT_EQ(cache.ledger().totals().steps, 0);
-  gate.count_down();
+  release.count_down();
   EXPECT_EQ(cache.Drain().totals().steps, 6);
 }
 

@@ -105,7 +105,7 @@ struct CopyEnd {
   std::size_t slice_pitch;
 };
 
-class Reader {
+class NodeReader {
  public:
   std::vector<Node> Read(cudaGraph_t graph) {
     std::vector<Node> nodes;
@@ -210,6 +210,6 @@ class Reader {
 
 }  // namespace
 
-std::vector<Node> ReadNodes(cudaGraph_t graph) { return Reader().Read(graph); }
+std::vector<Node> ReadNodes(cudaGraph_t graph) { return NodeReader().Read(graph); }
 
 }  // namespace stepgraph::cuda

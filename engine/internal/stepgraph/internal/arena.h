@@ -31,10 +31,10 @@ class StableMemory {
 };
 
 // Best-fit placement in an unbounded space. Offsets depend only on the calls since Reset.
-class OffsetPlanner {
+class OffsetAllocator {
  public:
-  std::size_t Take(std::size_t bytes);
-  void Give(std::size_t offset, std::size_t bytes);
+  std::size_t Allocate(std::size_t bytes);
+  void Free(std::size_t offset, std::size_t bytes);
   void Reset();
 
  private:
@@ -87,9 +87,9 @@ class Arena : public std::enable_shared_from_this<Arena> {
   Device device_;
   bool separate_;
   StableMemory memory_;
-  OffsetPlanner planner_;
+  OffsetAllocator offsets_;
   std::map<std::pair<std::size_t, std::size_t>, DeviceBuffer> separate_blocks_;
-  std::vector<std::pair<std::size_t, std::size_t>> suspended_;
+  std::vector<std::pair<std::size_t, std::size_t>> freed_while_suspended_;
   int suspensions_ = 0;
   std::uint64_t generation_ = 0;
   std::size_t peak_bytes_ = 0;
