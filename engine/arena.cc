@@ -7,13 +7,6 @@
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::internal {
-namespace {
-
-std::size_t Footprint(std::size_t bytes) {
-  return RoundUp(std::max<std::size_t>(bytes, 1), kAlignment);
-}
-
-}  // namespace
 
 class StableMemory::Range final : public Resource {
  public:
@@ -82,8 +75,6 @@ void OffsetAllocator::Free(std::size_t offset, std::size_t bytes) {
   }
 }
 
-void OffsetAllocator::Reset() { *this = {}; }
-
 void OffsetAllocator::AddHole(std::size_t offset, std::size_t bytes) {
   holes_.emplace(offset, bytes);
   holes_by_size_.emplace(bytes, offset);
@@ -103,7 +94,12 @@ Arena::Block::Block(std::shared_ptr<Arena> arena, std::byte* data, std::size_t o
       generation_(arena_->generation_) {}
 
 Arena::Block::~Block() {
-  if (generation_ == arena_->generation_) arena_->Free(offset_, bytes_);
+  if (generation_ != arena_->generation_) return;
+  if (arena_->suspensions_ > 0) {
+    arena_->freed_while_suspended_.emplace_back(offset_, bytes_);
+  } else {
+    arena_->offsets_.Free(offset_, bytes_);
+  }
 }
 
 std::byte* Arena::Block::data() const {
@@ -121,7 +117,7 @@ std::shared_ptr<Arena::Block> Arena::Allocate(std::size_t bytes) {
     Fail(ErrorCode::kOutOfMemory, "out of memory: a temporary needs %d bytes, and %s has %d", bytes,
          device_.info().name, device_.info().memory_bytes);
   }
-  const std::size_t footprint = Footprint(bytes);
+  const std::size_t footprint = RoundUp(std::max<std::size_t>(bytes, 1), kAlignment);
   const std::size_t offset = offsets_.Allocate(footprint);
   std::byte* data = nullptr;
   try {
@@ -139,23 +135,15 @@ std::shared_ptr<Arena::Block> Arena::Allocate(std::size_t bytes) {
 
 void Arena::Reset() {
   ++generation_;
-  offsets_.Reset();
+  offsets_ = {};
   freed_while_suspended_.clear();
   suspensions_ = 0;
 }
 
 void Arena::ResumeReuse() {
   if (--suspensions_ > 0) return;
-  for (const auto& [offset, bytes] : std::exchange(freed_while_suspended_, {}))
-    offsets_.Free(offset, bytes);
-}
-
-void Arena::Free(std::size_t offset, std::size_t bytes) {
-  if (suspensions_ > 0) {
-    freed_while_suspended_.emplace_back(offset, bytes);
-  } else {
-    offsets_.Free(offset, bytes);
-  }
+  for (const auto& [offset, bytes] : freed_while_suspended_) offsets_.Free(offset, bytes);
+  freed_while_suspended_.clear();
 }
 
 }  // namespace stepgraph::internal

@@ -105,21 +105,17 @@ bool ThisThreadIsCapturing() { return capturing; }
 void RefuseWaitInCapture(const char* what, std::source_location where) {
   if (!capturing) return;
   Fail(ErrorCode::kCapture,
-       "%s: %s needs the device's progress, but the step is being recorded and nothing is running. "
-       "Decide on the device, or make the value an output and read it after the step",
-       FileAndLine(where), what);
+       "%s:%d: %s needs the device's progress, but the step is being recorded and nothing is "
+       "running. Decide on the device, or make the value an output and read it after the step",
+       where.file_name(), where.line(), what);
 }
 
 void RefuseAllocationInCapture(std::source_location where) {
   if (!capturing) return;
   Fail(ErrorCode::kCapture,
-       "%s: memory cannot be allocated while a step is being recorded. Allocate it beforehand, or "
-       "use the step's Scratch",
-       FileAndLine(where));
-}
-
-std::string FileAndLine(std::source_location where) {
-  return absl::StrFormat("%s:%d", where.file_name(), where.line());
+       "%s:%d: memory cannot be allocated while a step is being recorded. Allocate it beforehand, "
+       "or use the step's Scratch",
+       where.file_name(), where.line());
 }
 
 }  // namespace stepgraph::internal

@@ -5,11 +5,6 @@
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::cpu {
-namespace {
-
-void WaitForTask(Queue* queue, std::uint64_t task) { queue->WaitFor(task); }
-
-}  // namespace
 
 double SteadyMicroseconds() {
   const auto now = std::chrono::steady_clock::now().time_since_epoch();
@@ -42,7 +37,8 @@ void CpuEvent::RecordOn(const std::shared_ptr<Queue>& queue) {
 
 void CpuEvent::QueueWaitOn(Queue& waiter) const {
   if (!queue_ || queue_.get() == &waiter) return;
-  waiter.Push({internal::CpuKernel::Bind("WaitForTask", WaitForTask, queue_.get(), task_), queue_});
+  const auto wait = +[](Queue* queue, std::uint64_t task) { queue->WaitFor(task); };
+  waiter.Push({internal::CpuKernel::Bind("WaitForTask", wait, queue_.get(), task_), queue_});
 }
 
 void CpuEvent::RecordIn(const std::shared_ptr<CpuCapture>& capture, Frontier frontier) {

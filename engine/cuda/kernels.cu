@@ -34,11 +34,7 @@ cudaError_t LaunchCopy(cudaStream_t stream, void* to, const void* from, std::siz
   return internal::LaunchKernel(CopyBytes, grid.blocks, grid.threads, arguments.data(), stream);
 }
 
-cudaError_t LaunchZero(cudaStream_t stream, void* to, std::size_t bytes) {
-  return LaunchCopy(stream, to, nullptr, bytes);
-}
-
-// The GPU's global timer.
+// libcu++'s system clock is the GPU's global timer.
 __global__ void RegionStamp(std::int64_t* nanoseconds) {
   namespace chrono = ::cuda::std::chrono;
   *nanoseconds = chrono::nanoseconds(chrono::system_clock::now().time_since_epoch()).count();

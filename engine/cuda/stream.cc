@@ -93,7 +93,7 @@ class CudaStream final : public internal::StreamImpl {
 
   void Zero(void* memory, std::size_t bytes) override {
     const CurrentDevice current(ordinal_);
-    Check(LaunchZero(stream_, memory, bytes), "zeroing device memory");
+    Check(LaunchCopy(stream_, memory, /*from=*/nullptr, bytes), "zeroing device memory");
   }
 
   void Call(void (*callback)(void*), void* data) override {

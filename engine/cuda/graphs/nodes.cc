@@ -81,12 +81,6 @@ Node MakeNode(Node::Kind kind, const char* name, cudaError_t status, const Value
   return {.kind = kind, .name = name, .arguments = {NodeArgument::Of(values)...}};
 }
 
-bool IsPageable(const void* address) {
-  cudaPointerAttributes attributes{};
-  return address != nullptr && Succeeded(cudaPointerGetAttributes(&attributes, address)) &&
-         attributes.type == cudaMemoryTypeUnregistered;
-}
-
 // One side of a copy, with its position worked into its address. A pitch that the copy never steps
 // by is 0, whatever the driver says.
 struct CopyEnd {
@@ -188,20 +182,22 @@ class NodeReader {
         MakeNode(Node::Kind::kCopy, "copy", status, to.start, from.start, width * height * depth,
                  height, depth, to.row_pitch, from.row_pitch, to.slice_pitch, from.slice_pitch);
     if (!node.readable || copy.kind == cudaMemcpyDeviceToDevice) return node;
-    if (copy.kind != cudaMemcpyDeviceToHost && IsPageableEnd(copy.srcPtr.ptr)) {
+    if (copy.kind != cudaMemcpyDeviceToHost && IsPageable(copy.srcPtr.ptr)) {
       node.pageable = Node::Pageable::kSource;
-    } else if (copy.kind != cudaMemcpyHostToDevice && IsPageableEnd(copy.dstPtr.ptr)) {
+    } else if (copy.kind != cudaMemcpyHostToDevice && IsPageable(copy.dstPtr.ptr)) {
       node.pageable = Node::Pageable::kDestination;
     }
     return node;
   }
 
   // The graph's own allocations have no memory yet, so CUDA may not know their addresses.
-  bool IsPageableEnd(const void* address) const {
+  bool IsPageable(const void* address) const {
     for (const auto& [start, bytes] : allocations_) {
       if (address >= start && address < start + bytes) return false;
     }
-    return IsPageable(address);
+    cudaPointerAttributes attributes{};
+    return address != nullptr && Succeeded(cudaPointerGetAttributes(&attributes, address)) &&
+           attributes.type == cudaMemoryTypeUnregistered;
   }
 
   KernelReader kernels_;

@@ -13,8 +13,6 @@
 
 namespace stepgraph::internal {
 
-class AddressRange;
-
 // Device memory that grows without moving, so graphs recorded earlier stay valid.
 class StableMemory {
  public:
@@ -35,7 +33,6 @@ class OffsetAllocator {
  public:
   std::size_t Allocate(std::size_t bytes);
   void Free(std::size_t offset, std::size_t bytes);
-  void Reset();
 
  private:
   void AddHole(std::size_t offset, std::size_t bytes);
@@ -82,8 +79,6 @@ class Arena : public std::enable_shared_from_this<Arena> {
   std::size_t peak_bytes() const { return peak_bytes_; }
 
  private:
-  void Free(std::size_t offset, std::size_t bytes);
-
   Device device_;
   bool separate_;
   StableMemory memory_;

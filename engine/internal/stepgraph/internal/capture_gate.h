@@ -1,7 +1,6 @@
 #pragma once
 
 #include <source_location>
-#include <string>
 
 // Keeps captures apart from what would break them: frees and device-wide waits, on any thread.
 namespace stepgraph::internal {
@@ -29,7 +28,5 @@ bool ThisThreadIsCapturing();
 // These throw kCapture, with the remedy, if this thread is capturing.
 void RefuseWaitInCapture(const char* what, std::source_location where);
 void RefuseAllocationInCapture(std::source_location where);
-
-std::string FileAndLine(std::source_location where);
 
 }  // namespace stepgraph::internal
