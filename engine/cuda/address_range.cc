@@ -1,10 +1,9 @@
-#include "address_range.h"
-
 #include <absl/cleanup/cleanup.h>
 
 #include <vector>
 
 #include "driver.h"
+#include "factories.h"
 #include "owned.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/require.h"

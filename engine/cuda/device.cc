@@ -4,15 +4,14 @@
 #include <mutex>
 #include <optional>
 
-#include "address_range.h"
 #include "driver.h"
 #include "errors.h"
+#include "factories.h"
 #include "owned.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/host_clock.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/internal/text.h"
-#include "stream.h"
 
 namespace stepgraph::cuda {
 namespace {

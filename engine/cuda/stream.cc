@@ -1,9 +1,7 @@
-#include "stream.h"
-
 #include <utility>
 
+#include "factories.h"
 #include "graphs/capture.h"
-#include "graphs/graph.h"
 #include "kernels.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/require.h"

@@ -1,7 +1,6 @@
-#include "graph.h"
-
 #include <utility>
 
+#include "factories.h"
 #include "nodes.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/require.h"
