@@ -16,7 +16,7 @@ namespace {
 
 std::string LastError() { return std::generic_category().message(errno); }
 
-// Whether the path names what this process's standard output or error already is.
+// stdout or stderr, if it is already open on this file; otherwise null.
 std::FILE* StandardStream(const struct stat& file) {
   for (std::FILE* stream : {stdout, stderr}) {
     struct stat open{};
@@ -90,7 +90,7 @@ OutputFile::OutputFile(const std::filesystem::path& path) : name_(path.string())
   } else if (exists && !S_ISREG(old.st_mode)) {
     file_.reset(std::fopen(path.c_str(), "wbe"));
   } else if (!exists || access(path.c_str(), W_OK) == 0) {
-    // A link keeps pointing to the file.
+    // Replace the file that a symbolic link points to, and not the link.
     std::error_code failed;
     target_ = exists ? std::filesystem::canonical(path, failed) : path;
     if (failed) target_ = path;

@@ -20,7 +20,7 @@ class StableMemory::Range final : public Resource {
 
   std::size_t Grow(std::size_t bytes) {
     const std::size_t limit = device_.info.memory_bytes;
-    // The CPU's allocator would promise the memory, and the process be killed on using it.
+    // Linux would overcommit the CPU's memory, and kill the process when it came to use it.
     const std::size_t total = device_.owned.bytes() - backed_ + bytes;
     if (bytes > limit || (device_.info.backend == Backend::kCpu && total > limit)) {
       Fail(ErrorCode::kOutOfMemory, "out of memory: %d bytes are needed, and %s has %d",

@@ -22,7 +22,7 @@ struct Gate {
 
 thread_local bool capturing = false;
 
-// Much CUDA code calls exit() on any error, which would otherwise be all that its user sees.
+// Much CUDA code calls exit() on any error, which would leave its user without our explanation.
 void ExplainExitInCapture() {
   if (!capturing) return;
   std::fputs(

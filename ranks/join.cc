@@ -9,7 +9,7 @@
 namespace stepgraph {
 namespace {
 
-// What the launcher says; 0 if it has started this process and does not.
+// How many processes the launcher started: 1 without a launcher, and 0 if it does not say.
 int LaunchedProcesses() {
   // SLURM_NTASKS is also set in a batch script, which is one process.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {

@@ -78,7 +78,7 @@ class MpiRanks final : public RanksImpl {
            launched, count);
     }
     watchdog_.set_rank(rank);
-    // Two, as the hosts agree on later steps while the CPU back end sums for an earlier one.
+    // Two communicators: the host agrees on later steps while a CPU stream sums for earlier ones.
     for (MPI_Comm* own : {&host_comm_, &stream_comm_}) {
       MPI_Comm_dup(MPI_COMM_WORLD, own);
       MPI_Comm_set_errhandler(*own, MPI_ERRORS_ARE_FATAL);

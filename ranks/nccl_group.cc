@@ -13,7 +13,7 @@
 namespace stepgraph::internal {
 namespace {
 
-// Loaded on first use, so that a single process needs no NCCL. One that the program has is used.
+// Finds NCCL in the program, or else loads it. It is not linked, so one process needs no NCCL.
 template <typename Function>
 Function* Find(const char* name) {
   void* address = dlsym(RTLD_DEFAULT, name);

@@ -7,7 +7,7 @@
 
 namespace stepgraph::internal {
 
-// The ranks' GPUs. Destroying it blocks for as long as a graph holds one of its collectives.
+// NCCL's communicator. Destroying it blocks for as long as a graph holds one of its collectives.
 class NcclGroup {
  public:
   // All ranks must call it. Throws kUnavailable without NCCL.
@@ -15,7 +15,7 @@ class NcclGroup {
   virtual ~NcclGroup() = default;
 
   virtual void AllReduce(const Stream& stream, float* values, std::int64_t count) = 0;
-  // Leaves the communicator to the end of the process, as even aborting it may wait.
+  // Leaks the communicator, for a rank that is failing: even aborting it may wait for the others.
   virtual void Abandon() = 0;
 };
 

@@ -61,6 +61,7 @@ void Watchdog::PollDevice() {
     if (!watched_->Done()) return;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the host will meet that error too.
   }
+  // The watched work is done. Watch what was queued since, if anything, with a fresh deadline.
   std::swap(latest_, watched_);
   device_deadline_ = std::exchange(latest_is_new_, false) ? Clock::now() + timeout_ : kNever;
 }
@@ -74,7 +75,7 @@ void Watchdog::EndRunIfLate() const {
       "dead or stuck; if it is only slow, raise the timeout\n",
       rank_ < 0 ? "a rank" : absl::StrFormat("rank %d", rank_.load()), timeout_.count(),
       now < host_deadline_.load() ? "its steps to finish" : "the others");
-  alarm(5);  // In case that hangs too.
+  alarm(5);  // Kills the process if end_run_ hangs too.
   end_run_();
 }
 

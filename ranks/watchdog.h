@@ -12,8 +12,10 @@
 
 namespace stepgraph::internal {
 
-// Ends the run if the host or the device waits too long for other ranks. Neither MPI nor NCCL
-// would.
+// Ends the run if a rank waits too long for the others, which neither MPI nor NCCL would do. The
+// host's deadline is set while a HostWait lives. The device's is set while work given to Supervise
+// is unfinished. `poller_` polls an event and moves the device's deadline on, and `timer_` calls
+// `end_run` once either has passed. They are two threads, as polling a hung device may hang too.
 class Watchdog {
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
@@ -24,7 +26,7 @@ class Watchdog {
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog();
 
-  // The host waits while one lives.
+  // Put one around each call that blocks on other ranks.
   class HostWait {
    public:
     explicit HostWait(Watchdog& watchdog);
@@ -37,7 +39,7 @@ class Watchdog {
     Clock::time_point outer_;
   };
 
-  // All that is queued on the stream must finish in time.
+  // The work that is queued on the stream must finish within the timeout.
   void Supervise(const Stream& stream);
   void set_rank(int rank) { rank_ = rank; }
 
@@ -60,7 +62,6 @@ class Watchdog {
   std::mutex stop_mutex_;
   std::condition_variable stop_;
   bool stopped_ = false;
-  // Two, as a call to a device that hangs may hang too.
   std::thread poller_;
   std::thread timer_;
 };

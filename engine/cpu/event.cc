@@ -51,7 +51,7 @@ void CpuEvent::RecordIn(const std::shared_ptr<CpuCapture>& capture, Frontier fro
 void CpuEvent::SetStamp(Stamp* stamp, std::uint64_t serial) {
   const double now = SteadyMicroseconds();
   const std::lock_guard lock(stamp->mutex);
-  if (serial < stamp->serial) return;  // A later recording, on a faster stream.
+  if (serial < stamp->serial) return;  // A later Record ran first, on a faster stream.
   stamp->serial = serial;
   stamp->microseconds = now;
 }

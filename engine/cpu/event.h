@@ -12,7 +12,7 @@ namespace stepgraph::cpu {
 
 double SteadyMicroseconds();
 
-// Of each stream in a capture, how many recorded kernels are ordered before some point.
+// A point in a capture: for each stream, how many of its recorded kernels are ordered before it.
 using Frontier = std::map<const internal::StreamImpl*, std::size_t>;
 
 struct CpuCapture;

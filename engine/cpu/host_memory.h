@@ -8,7 +8,7 @@
 // The CPU's "device" and "pinned" memory are both ordinary memory.
 namespace stepgraph::cpu {
 
-void* AllocateMemory(std::size_t bytes);  // For std::free.
+void* AllocateMemory(std::size_t bytes);  // Free it with std::free.
 std::unique_ptr<internal::AddressRange> ReserveAddresses();
 
 }  // namespace stepgraph::cpu

@@ -27,7 +27,7 @@ void Invoke(const internal::CpuKernel& kernel) {
 
 std::uint64_t Queue::Push(Task task) {
   std::unique_lock lock(mutex_);
-  // Waking only when there is plenty of room spares the worker a wake-up call per task.
+  // A full queue is left to drain by an eighth, so that the worker need not wake us for every task.
   while (pushed_ - finished_ == kCapacity) Await(lock, finished_ + kCapacity / 8);
   ring_[pushed_ % kCapacity] = std::move(task);
   const std::uint64_t number = ++pushed_;

@@ -15,7 +15,7 @@ namespace stepgraph::cpu {
 // A capture in progress. The order in which kernels arrive respects every dependency among them.
 struct CpuCapture {
   std::vector<RecordedKernel> kernels;
-  std::map<const internal::StreamImpl*, Frontier> members;
+  std::map<const internal::StreamImpl*, Frontier> members;  // The point that each is at.
 };
 
 namespace {
@@ -100,7 +100,7 @@ void CpuStream::EndRange() noexcept {
   if (profiled_) Annotate(CpuKernel::Bind("range", internal::PopRange));
 }
 
-// Unlike a kernel, it is no work that a capture must join, or that its guard refuses.
+// Queues or records the start or end of a profiler's range, without Submit's checks and counts.
 void CpuStream::Annotate(const CpuKernel& annotation) {
   if (const auto capture = capture_.lock()) {
     capture->kernels.push_back({.kernel = annotation, .is_node = false});
@@ -121,6 +121,8 @@ void CpuStream::Record(internal::EventImpl& event) {
 void CpuStream::Wait(internal::EventImpl& event) {
   const auto& source = static_cast<CpuEvent&>(event);
   const auto own_capture = capture_.lock();
+  // Outside captures, a wait is queued. Otherwise this stream joins the event's capture, and its
+  // later kernels come after the event's point.
   if (!source.captured() && !(own_capture && source.queued())) {
     source.QueueWaitOn(*queue_);
     return;
@@ -147,6 +149,7 @@ std::unique_ptr<internal::GraphImpl> CpuStream::Capture(FunctionRef<void()> body
   guarding_default_stream = options.guard_default_stream;
   const absl::Cleanup end_guard = [] { guarding_default_stream = false; };
   body();
+  // The origin must be ordered after every kernel that each member recorded.
   Frontier joined = capture->members[this];
   for (auto& [stream, frontier] : capture->members) {
     if (joined[stream] == frontier[stream]) continue;

@@ -11,6 +11,12 @@
 
 namespace stepgraph::cpu {
 
+// A CPU stream behaves as a CUDA stream does. It owns a worker thread, which runs the stream's
+// Queue in order. Everything becomes a CpuKernel there: launches, copies, waits and whole graph
+// replays. The stream shares the Queue with events, each of which is a task's number in it.
+//
+// During a capture, kernels go to a CpuCapture instead, which becomes the graph. Another stream
+// joins the capture by waiting for one of its events, and must be waited for before the end.
 class CpuStream final : public internal::StreamImpl {
  public:
   CpuStream(internal::DeviceImpl& owner, std::shared_ptr<Queue> queue, bool is_default);

@@ -51,7 +51,7 @@ class VirtualRange final : public internal::AddressRange {
 
   std::size_t Grow(std::size_t bytes) override {
     const CurrentDevice current(properties_.location.id);
-    // Mapping is no stream's work, so a capture on this thread need not forbid it.
+    // Mapping memory queues no work, so lift the ban that a capture on this thread puts on it.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     Check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
     const absl::Cleanup restore = [&] { Ignore(cudaThreadExchangeStreamCaptureMode(&mode)); };

@@ -45,8 +45,7 @@ class CudaDevice final : public internal::DeviceImpl {
     if (info.driver_version < kOldestDriver) {
       Fail(ErrorCode::kUnavailable,
            "the NVIDIA driver supports CUDA %s, and stepgraph needs %s (driver 550) or newer to "
-           "read "
-           "a graph's kernels",
+           "read a graph's kernels",
            internal::CudaVersionText(info.driver_version),
            internal::CudaVersionText(kOldestDriver));
     }
@@ -89,7 +88,7 @@ class CudaDevice final : public internal::DeviceImpl {
   std::uint64_t AllocationId(const void* address) override {
     unsigned long long id = 0;
     const CUresult result = PointerAttribute(address, CU_POINTER_ATTRIBUTE_BUFFER_ID, &id);
-    // The address may be any word. No code is promised for one that no allocation holds.
+    // `address` may be no pointer at all, and CUDA promises no particular error for that.
     if (result == CUDA_ERROR_INVALID_CONTEXT || IsSticky(static_cast<cudaError_t>(result))) {
       Check(result, "cuPointerGetAttribute");
     }

@@ -136,7 +136,7 @@ class CudaStream final : public internal::StreamImpl {
   cudaStream_t native() const override { return stream_; }
 
  private:
-  // So that the body is blamed only for its own errors.
+  // Throws an error that was pending before the step, so that the body is not blamed for it.
   static void CheckEarlierCalls() {
     const cudaError_t status = cudaGetLastError();
     if (status != cudaErrorNotReady) Check(status, "an unchecked CUDA call before the step");

@@ -47,7 +47,7 @@ bool HasNodes(const OwnedGraph& graph) {
   return count > 0;
 }
 
-// Of all the symptoms, the one that says most. After the first fault, every further call on the
+// Picks the error that best names the cause. After the first fault, every further call on the
 // stream reports only that the capture is invalid.
 cudaError_t Diagnose(cudaError_t left_by_body, cudaError_t ended,
                      const OpenCapture::Outcome& guard) {
@@ -57,6 +57,7 @@ cudaError_t Diagnose(cudaError_t left_by_body, cudaError_t ended,
   if (left_by_body != cudaSuccess && left_by_body != cudaErrorStreamCaptureInvalidated) {
     return left_by_body;
   }
+  // Stray work shows as a broken guard (the legacy stream) or as nodes in it (the per-thread one).
   const bool only_guard_broke =
       ended == cudaSuccess && guard.status == cudaErrorStreamCaptureInvalidated;
   if (only_guard_broke || HasNodes(guard.graph)) return cudaErrorStreamCaptureImplicit;
@@ -67,9 +68,6 @@ cudaError_t Diagnose(cudaError_t left_by_body, cudaError_t ended,
 
 OwnedGraph CaptureGraph(cudaStream_t stream, FunctionRef<void()> body,
                         const CaptureOptions& options) {
-  // The guard is a second, empty capture on this thread's default stream. That is a blocking
-  // stream, so use of the legacy stream now fails, and in `--default-stream per-thread` code a
-  // launch that forgot its stream lands in the guard's graph.
   std::optional<OpenCapture> guard;
   if (options.guard_default_stream && stream != cudaStreamPerThread) {
     guard.emplace(cudaStreamPerThread, cudaStreamCaptureModeRelaxed);
@@ -79,7 +77,7 @@ OwnedGraph CaptureGraph(cudaStream_t stream, FunctionRef<void()> body,
 
   std::exception_ptr thrown;
   std::string context = "the recording";
-  bool explained = false;
+  bool explained = false;  // Our own errors already name their cause.
   try {
     body();
   } catch (const Error&) {

@@ -21,10 +21,9 @@ bool StartsWithAny(std::string_view text, std::span<const char* const> prefixes)
   return std::ranges::any_of(prefixes, [&](const char* each) { return text.starts_with(each); });
 }
 
-// Our copy of the CUDA runtime knows only the kernels that were registered with it. The others are
-// NVIDIA's, or the user's from NVRTC, Triton or a library with its own runtime, and only their
-// names tell them apart. An unfamiliar one counts as the user's, whose changed arguments are
-// errors.
+// A kernel that our copy of the CUDA runtime knows is judged by the file that holds it. Any other
+// is NVIDIA's, or the user's from NVRTC, Triton or a library with its own runtime, and only its
+// name tells which. An unfamiliar one counts as the user's, whose changed arguments are errors.
 bool IsLibraryKernel(CUgraphNode node, std::string_view name) {
   cudaKernelNodeParams launch{};
   const cudaError_t status = cudaGraphKernelNodeGetParams(node, &launch);

@@ -101,9 +101,11 @@ struct CopyEnd {
 
 class NodeReader {
  public:
+  // A child graph is replaced by its nodes, and an empty node is left out. The edges to and from
+  // both are dropped.
   std::vector<Node> Read(cudaGraph_t graph) {
     std::vector<Node> nodes;
-    std::vector<cudaGraphNode_t> pending;  // Last is next.
+    std::vector<cudaGraphNode_t> pending;  // A stack: the last is read next.
     Parents parents;
     absl::flat_hash_map<cudaGraphNode_t, std::size_t> listed;
     const auto push = [&](cudaGraph_t next) {

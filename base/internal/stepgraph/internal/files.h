@@ -34,7 +34,7 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
-// Replaces a file all at once, in Commit, or not at all. A pipe or a device is written directly.
+// Writes a draft, which Commit renames over the file. A pipe or a device is written directly.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);

@@ -17,7 +17,7 @@ struct ArrayView {
   Shape shape;
   DType dtype = DType::kFloat32;
   Location location = Location::kHost;
-  // The first axis is a batch rounded up to a bucket: only the step's live rows are real.
+  // The first axis is a batch rounded up to a bucket: only the first LiveRows rows are real.
   bool padded = false;
 
   std::size_t bytes() const { return static_cast<std::size_t>(shape.elements()) * SizeOf(dtype); }

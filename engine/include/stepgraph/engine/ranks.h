@@ -20,7 +20,7 @@ class Ranks {
 
   int rank() const;  // From 0.
   int count() const;
-  int local_rank() const;  // Among those on this machine: which GPU to open.
+  int local_rank() const;  // The rank among this machine's processes: the GPU to open.
 
   // Queues the sum over all ranks of `count` floats in device memory, in place. Every rank must
   // make the same calls in the same order, on one device. To be recorded, it must be in a step

@@ -11,6 +11,10 @@
 #include "stepgraph/engine/device.h"
 #include "stepgraph/engine/memory.h"
 
+// A graph freezes addresses, so a step's memory must be in the same place on every call.
+// StableMemory reserves a range of addresses once, and backs more of it on demand. An Arena owns
+// one, and hands out parts of it as Blocks, where its OffsetAllocator places them. A Block is valid
+// until it is destroyed or the call ends; the memory stays with the Arena, for replays to use.
 namespace stepgraph::internal {
 
 // Device memory that grows without moving, so graphs recorded earlier stay valid.
@@ -18,7 +22,7 @@ class StableMemory {
  public:
   explicit StableMemory(Device device);
 
-  // Makes the first `bytes` usable, keeping their contents, and returns the first.
+  // Makes the first `bytes` usable, keeping their contents, and returns the base address.
   std::byte* Ensure(std::size_t bytes);
   std::size_t bytes() const { return bytes_; }
 
@@ -28,7 +32,7 @@ class StableMemory {
   std::size_t bytes_ = 0;
 };
 
-// Best-fit placement in an unbounded space. Offsets depend only on the calls since Reset.
+// Best-fit placement in an unbounded space. The same calls always give the same offsets.
 class OffsetAllocator {
  public:
   std::size_t Allocate(std::size_t bytes);
@@ -86,7 +90,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   std::map<std::pair<std::size_t, std::size_t>, DeviceBuffer> separate_blocks_;
   std::vector<std::pair<std::size_t, std::size_t>> freed_while_suspended_;
   int suspensions_ = 0;
-  std::uint64_t generation_ = 0;
+  std::uint64_t generation_ = 0;  // Counts Resets. A Block from an earlier one is dead.
   std::size_t peak_bytes_ = 0;
 };
 

@@ -14,8 +14,15 @@
 #include "stepgraph/internal/node.h"
 #include "stepgraph/internal/owned_memory.h"
 
-// What a back end implements. It covers memory, ordering and graphs, and knows no op. Rules that
-// are the same everywhere are enforced by the public classes before they call this.
+// What a back end (cpu/ or cuda/) implements: memory, ordering and graphs, and no op.
+//
+// Each public class wraps one object of the back end: Stream a StreamImpl, Event an EventImpl, and
+// so on. The public class enforces the rules that are the same everywhere, and fills in the
+// object's data members, such as `origin`. The virtual functions only do the work.
+//
+// A DeviceImpl lives as long as the process. The others are Resources, deleted through the capture
+// gate (capture_gate.h). Copies of a Stream share their object, and every other has one owner. A
+// graph and its executables keep the stream that recorded them alive, but no buffer that they use.
 namespace stepgraph::internal {
 
 class EventImpl : public Resource {
@@ -34,7 +41,7 @@ class ExecutableImpl : public Resource {
   virtual void Upload(StreamImpl& stream) = 0;
   virtual void Launch(StreamImpl& stream) = 0;
 
-  std::optional<Stream> origin;  // Kept alive for its library workspace.
+  std::optional<Stream> origin;  // The stream that recorded it, whose `workspace` it may use.
 };
 
 class GraphImpl : public Resource {
@@ -48,9 +55,8 @@ class GraphImpl : public Resource {
   std::vector<Node> library_calls;  // Those that NoteLibraryCall was told of.
 };
 
-// Adds a call to a library, with its true arguments, to this thread's capture, whichever of the
-// capture's streams the call was on. Its kernels' arguments are opaque, and may hold stray bytes,
-// so the audit compares the call instead.
+// Adds a call to a vendor's library, with the arguments that we passed, to this thread's capture.
+// The audit compares that call, since the library's kernels have opaque arguments with stray bytes.
 void NoteLibraryCall(Node call);
 
 enum class Direction : std::uint8_t { kToDevice, kToHost, kOnDevice };
@@ -62,7 +68,7 @@ class StreamImpl : public Resource {
   virtual void Copy(void* to, const void* from, std::size_t bytes, Direction direction) = 0;
   virtual void Zero(void* device, std::size_t bytes) = 0;
   virtual void Call(void (*callback)(void*), void* data) = 0;
-  // A kernel named RegionStamp, which writes the device's clock to its memory.
+  // Queues a kernel named RegionStamp, which writes the device's clock to device memory.
   virtual void Stamp(std::int64_t* nanoseconds) = 0;
   // Opens and closes a profiler's range where the work runs. A GPU needs none, since Nsight ties
   // its work to the range that launched it. A range is no node of a graph.
@@ -113,12 +119,12 @@ class DeviceImpl {
   virtual double NowMicroseconds() = 0;
   virtual void SetProfiling(bool /*on*/) {}
 
-  // For destructors: on a device that has failed, nothing runs any more.
+  // For destructors. It ignores errors, since a failed device has no work left to wait for.
   void SynchronizeQuietly() noexcept;
 
   DeviceInfo info;
   OwnedMemory owned;
-  std::atomic<std::uint64_t> frees = 0;
+  std::atomic<std::uint64_t> frees = 0;  // While it stays the same, nothing has left `owned`.
   std::once_flag stream_created;
   std::optional<Stream> stream;
 };

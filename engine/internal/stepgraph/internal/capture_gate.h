@@ -2,10 +2,15 @@
 
 #include <source_location>
 
-// Keeps captures apart from what would break them: frees and device-wide waits, on any thread.
+// The capture gate. A free or a device-wide wait can break a CUDA capture, even from another
+// thread, so the process keeps them apart. It is always in one of three states:
+// - Idle.
+// - Capturing: some thread has a CaptureScope. A Resource that is released now (handle.h) is
+//   deleted when the last capture ends, and a NoCaptureScope waits for that.
+// - Excluding: a Resource is being deleted, or a NoCaptureScope lives. A new capture waits.
 namespace stepgraph::internal {
 
-// Marks this thread as capturing. Resources released meanwhile are deleted after the last capture.
+// Marks this thread as capturing. Throws kCapture if it already is.
 class CaptureScope {
  public:
   CaptureScope();
@@ -14,7 +19,7 @@ class CaptureScope {
   ~CaptureScope();
 };
 
-// Waits until no thread is capturing, and keeps it so.
+// Waits until no thread is capturing, and holds off new captures while it lives.
 class NoCaptureScope {
  public:
   NoCaptureScope();

@@ -10,8 +10,8 @@
 
 namespace stepgraph::internal {
 
-// Where ops run during one call of a step's body. Step installs it and ops read it, so neither
-// needs to know the other. It is current on its thread for as long as it lives.
+// The stream, arena and random numbers of one call of a step's body. Step installs it and ops read
+// it, so neither needs to know the other. It is current on its thread for as long as it lives.
 class Context {
  public:
   Context(Stream stream, Arena& arena, const RandomPosition* position, LiveRows rows);
@@ -21,7 +21,6 @@ class Context {
 
   static Context* Current();  // Null outside a step.
 
-  // The next op's random numbers.
   Random NextRandom();
 
   Stream stream;

@@ -46,12 +46,12 @@ struct Node {
   Kind kind = Kind::kOther;
   std::string name;
   std::vector<NodeArgument> arguments;
-  std::vector<std::size_t> after;  // The nodes that it waits for.
+  std::vector<std::size_t> after;  // The indices of the nodes that it waits for.
   std::array<unsigned, 3> grid{};
   std::array<unsigned, 3> block{};
   std::size_t shared_bytes = 0;
-  Pageable pageable = Pageable::kNeither;  // Of a copy.
-  bool library = false;                    // A vendor's kernel, whose arguments are its own affair.
+  Pageable pageable = Pageable::kNeither;  // Which end of a copy is unpinned host memory.
+  bool library = false;                    // A vendor's kernel, with arguments unknown to us.
   bool readable = true;                    // False if the driver would not give the arguments.
 };
 

@@ -24,7 +24,7 @@ bool UnderProfiler();
 void PushRange(const char* name, std::uint64_t number = 0);
 void PopRange();
 
-// A range of this thread's.
+// A range on the calling thread, for as long as this lives.
 class ProfilerRange {
  public:
   explicit ProfilerRange(const char* name, std::uint64_t number = 0) { PushRange(name, number); }
@@ -33,7 +33,7 @@ class ProfilerRange {
   ~ProfilerRange() { PopRange(); }
 };
 
-// The same range around the work that is queued meanwhile, where a thread of ours runs that work.
+// A range on a CPU stream's worker thread, around the work that is queued while this lives.
 class QueuedRange {
  public:
   QueuedRange(StreamImpl& stream, const char* name, std::uint64_t number = 0);
@@ -48,7 +48,7 @@ class QueuedRange {
 // The name of the range that `stepgraph profile --steps` has nsys wait for.
 inline constexpr const char* kWindowRange = "stepgraph window";
 
-// Any thread may end this one.
+// The range named kWindowRange. Unlike the others, it may be ended from any thread.
 std::uint64_t StartWindowRange();
 void EndWindowRange(std::uint64_t range);
 
