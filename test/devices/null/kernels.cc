@@ -17,7 +17,7 @@ namespace {
 struct Kernel {
   const char* symbol = "a kernel that was never registered";
   std::string name;           // Empty until its first launch.
-  std::vector<int> pointers;  // How many each parameter begins with.
+  std::vector<int> pointers;  // For each parameter, how many pointers it begins with.
 };
 
 std::unordered_map<const void*, Kernel>& Kernels() {

@@ -12,8 +12,8 @@
 
 namespace cuda_sim {
 
-// Of `words`, it keeps those that point to device memory. If that has gone to cudaFree by the time
-// the kernel runs, the device faults.
+// Submits a kernel whose arguments are those of `words` that point to allocated memory. If any has
+// been freed by the time that the kernel runs, the device faults.
 void SubmitEmptyKernel(
     cudaStream_t stream, const std::string& name, std::vector<const void*> words,
     const std::function<void()>& on_run = [] {});

@@ -22,13 +22,13 @@ def calls(*functions):
 
 
 def launches():
-    """Of kernels, copies and fills, whether they were queued or recorded."""
+    """How many kernels, copies and fills have been queued or recorded."""
     work = ("cudaLaunchKernel", "cuLaunchKernel", "cudaMemcpyAsync", "cudaMemsetAsync")
     return calls(*work, "cublasLtMatmul", "cudnnBackendExecute")
 
 
 def waits():
-    """For a stream or for the device."""
+    """How often the host has waited for a stream or for the device."""
     return calls("cudaStreamSynchronize", "cudaDeviceSynchronize")
 
 
@@ -47,12 +47,12 @@ def _last_graph():
 
 
 def nodes():
-    """Those of the graph that was replayed last."""
+    """The nodes of the graph that was replayed last."""
     return [node for node in _last_graph() if node.name != "marker"]
 
 
 def dangling():
-    """The nodes of that graph that point into blocks which PyTorch may now give to others."""
+    """The names of the last replay's nodes that point into blocks which PyTorch may reuse."""
     free = []
     for segment in torch.cuda.memory_snapshot():
         start = segment["address"]

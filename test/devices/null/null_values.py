@@ -25,7 +25,7 @@ NOTHING_TO_COMPUTE = (
     *("is_pinned", "_pin_memory", "_unsafe_view", "is_same_size", "_has_compatible_shallow"),
 )
 _recorded = []  # By a marker's number: what to do when a replay reaches it.
-_generators = {}  # Those that captures have drawn from.
+_generators = {}  # The random generators that captures have drawn from.
 
 
 class NoValues(unittest.SkipTest):
@@ -53,7 +53,7 @@ def on_cpu(value):
 
 
 def position_of(generator):
-    """Its seed and its offset. Under capture, the offset counts from the start of the graph."""
+    """The generator's seed and offset. Under capture, the offset counts from the graph's start."""
     if torch.__version__ < "2.10" and torch._C._cuda_isCurrentStreamCapturing():
         raise NoValues("this PyTorch hides a generator's offset during a capture")
     return struct.unpack("Qq", bytes(generator.get_state().tolist()))
@@ -74,7 +74,7 @@ def cpu_arguments(func, args, kwargs):
 
 @contextlib.contextmanager
 def contents_kept(storage):
-    """Across a resize, whose copy the device leaves out, like every copy within itself."""
+    """Keeps the values across a resize, since the null device skips device-to-device copies."""
     contents = host_alias(storage).clone() if storage.is_cuda and storage.nbytes() else None
     yield
     if contents is not None and (kept := min(contents.nbytes(), storage.nbytes())):
@@ -114,7 +114,7 @@ class Computation:
 
 
 class Values(TorchDispatchMode):
-    supports_higher_order_operators = True  # Only so far as to say that it does not.
+    supports_higher_order_operators = True  # So that they arrive here, and raise NoValues.
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if isinstance(func, torch._ops.HigherOrderOperator):

@@ -15,8 +15,8 @@
 namespace cuda_sim {
 namespace {
 
-constexpr std::size_t kRedZone =
-    256;  // Also the alignment: blocks start just after their page does.
+// Also the alignment: a block starts this far into its first page.
+constexpr std::size_t kRedZone = 256;
 constexpr char kCanary = 0x5A;
 
 std::size_t Footprint(std::size_t bytes) {
@@ -64,7 +64,8 @@ Memory::Access::~Access() {
   if (--TheMemory().accesses_ == 0) TheMemory().Protect(PROT_NONE);
 }
 
-// Addresses are never reused, and the null device goes through a GPU's worth in each step.
+// Addresses are never reused, so the null device, whose steps may each allocate a whole GPU's
+// memory, needs a far larger range of them.
 Memory::Memory()
     : heap_bytes_(std::size_t{1} << (Hostile() ? 38 : 45)), heap_(MapNothing(heap_bytes_)) {
   if (!Hostile()) return;

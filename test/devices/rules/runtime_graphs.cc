@@ -125,7 +125,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return Call(__func__, [&] { EnqueueFor(executable, stream, /*run=*/true); });
 }
 
-// No order is promised, so they come last first.
+// CUDA promises no order, so the nodes are listed in reverse, to catch code that relies on one.
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
   return Call(__func__, [&] {
     auto& all = Use(graph).nodes;

@@ -17,7 +17,7 @@ std::set<void*>& Managed() {
   return *managed;
 }
 
-// Pageable memory is the program's own affair; the rest must be allocated when it is touched.
+// Pageable memory cannot be checked. Any other must still be allocated when it is touched.
 bool IsValid(const void* address, Space space, std::size_t bytes) {
   return space == Space::kPageable ? address != nullptr : TheMemory().Covers(address, bytes);
 }
@@ -78,12 +78,14 @@ void SubmitCopy(CUstream_st& stream, const cudaMemcpy3DParms& given) {
   if (given.srcArray != nullptr || given.dstArray != nullptr) Die("CUDA arrays are not simulated");
   Expect(given.dstPtr.ptr != nullptr && given.srcPtr.ptr != nullptr);
   Copy copy(given);
+  // cudaMemcpyKind has bit 0 for a copy to the device, and bit 1 for one from it.
   const auto actual = static_cast<cudaMemcpyKind>((copy.to_space == Space::kDevice ? 1 : 0) +
                                                   (copy.from_space == Space::kDevice ? 2 : 0));
   Expect(given.kind == actual || given.kind == cudaMemcpyDefault ||
          (!Managed().empty() &&
           (copy.to_space == Space::kPinned || copy.from_space == Space::kPinned)));
 
+  // As CUDA does, read pageable memory now, so that the caller may reuse it at once.
   if (!stream.capture && copy.from_space == Space::kPageable && copy.to_space == Space::kDevice) {
     const char* end = Copy::Row(copy.from, height - 1, depth - 1) + width;
     Enqueue(stream, [copy, staged = std::vector<char>(static_cast<const char*>(copy.from.ptr),
@@ -99,7 +101,7 @@ void SubmitCopy(CUstream_st& stream, const cudaMemcpy3DParms& given) {
   }
 }
 
-// It returns early where it may: from pageable memory to the device, and within the device.
+// As cudaMemcpy may, this returns before a copy to the device is done, unless its source is pinned.
 void CopyOnLegacyStream(const cudaMemcpy3DParms& given) {
   CUstream_st& stream = ResolveOptions(cudaStreamLegacy);
   SubmitCopy(stream, given);
@@ -146,7 +148,7 @@ cudaError_t cudaMalloc(void** address, size_t bytes) {
   });
 }
 
-// The real one usually waits for the device, but does not promise to.
+// The real cudaFree usually waits for the device, but does not promise to, so this one does not.
 cudaError_t cudaFree(void* address) {
   return Call(__func__, [&] {
     UnsafeCall();
@@ -170,7 +172,7 @@ cudaError_t cudaMallocHost(void** address, size_t bytes) {
   return cudaHostAlloc(address, bytes, 0);
 }
 
-// Like pinned memory, both sides may touch it, and the host sees the results once it has waited.
+// Managed memory is simulated as pinned memory, which both the host and the device may touch.
 cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned /*flags*/) {
   return Call(__func__, [&] {
     UnsafeCall();

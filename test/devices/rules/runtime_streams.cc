@@ -75,7 +75,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
     if (stream.capture && stream.capture->origin == &stream) {
       Die("a stream was destroyed before its capture had ended");
     }
-    // Its work still has to happen, by the time that the whole device is waited for.
+    // The stream's queued work must still run, at the latest when the whole device is waited for.
     static CUstream_st& orphans = **AllStreams().insert(new CUstream_st{.blocking = false}).first;
     if (!stream.queue.empty()) Enqueue(orphans, nullptr, stream.queue.back());
     AllStreams().erase(handle);

@@ -24,7 +24,7 @@ struct Preference {
   std::array<std::uint32_t, 4> alignments = {256, 256, 256, 256};
 };
 
-// An algorithm relies on all that it was promised when it was chosen.
+// What the caller promised when it chose the algorithm. A product that breaks a promise is refused.
 struct Algorithm {
   std::array<std::uint32_t, 4> alignments;
   std::uint32_t bias_alignment;

@@ -25,7 +25,7 @@ struct Physical {
   std::size_t bytes;
 };
 
-// By handle, or by the address where it is mapped.
+// Who holds physical memory: each key is its handle, or an address at which it is mapped.
 std::map<std::uint64_t, std::shared_ptr<Physical>>& Holders() {
   static auto* const holders = new std::map<std::uint64_t, std::shared_ptr<Physical>>;
   return *holders;
@@ -37,7 +37,8 @@ void* Pointer(CUdeviceptr address) {
 
 CUresult Driver(std::string_view function, const auto& body) {
   return static_cast<CUresult>(DriverCall(function, [&] {
-    // Destructors make these two on any thread, and a probe asks a GPU whether they may.
+    // These two need no context here, as destructors call them on any thread. The hardware probes
+    // check that against a real GPU.
     const bool frees = function == "cuMemUnmap" || function == "cuMemAddressFree";
     Expect(frees || ThreadHasContext(), cudaErrorDeviceUninitialized);
     body();
@@ -152,7 +153,8 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   });
 }
 
-// A library's kernel comes the other way in both respects: as `kern`, and with `extra`.
+// A library's kernel is described in the driver's other form: by `kern` and not `func`, and with
+// its arguments in `extra` and not `kernelParams`.
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS* parameters) {
   return Driver(__func__, [&] {
     const auto* found = std::get_if<std::shared_ptr<KernelLaunch>>(&node->work.description);
@@ -191,7 +193,7 @@ CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t* offset, siz
   return cuFuncGetParamInfo(reinterpret_cast<CUfunction>(kernel), index, offset, size);
 }
 
-// An unknown or too new function is a success with a null pointer.
+// For an unknown or too new function, the call succeeds and gives a null pointer.
 extern "C" cudaError_t cudaGetDriverEntryPointByVersion(
     const char* name, void** function, unsigned version, unsigned long long /*flags*/,
     cudaDriverEntryPointQueryResult* /*result*/) {

@@ -5,7 +5,7 @@
 
 namespace cuda_sim {
 
-// A stack on which `entry` runs, over and over, until it yields.
+// A coroutine with its own stack. Resume runs it until it yields; `entry` restarts if it returns.
 class Fiber {
  public:
   explicit Fiber(void (*entry)());

@@ -18,7 +18,8 @@ std::map<const void*, CUfunc_st>& Kernels() {
   return *kernels;
 }
 
-// The dynamic shared memory that a kernel may be given.
+// The dynamic shared memory that a kernel may be given. The entry for null is the largest limit set
+// so far, and serves kernels whose own address is unknown (CUfunc_st::deduced).
 std::size_t& SharedLimit(const void* function) {
   static auto* const limits = new std::map<const void*, std::size_t>;
   return limits->try_emplace(function, kSharedBytes).first->second;
@@ -68,7 +69,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
   });
 }
 
-// The other attributes are hints.
+// Only the limit on dynamic shared memory is simulated; the other attributes are hints.
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   return Call(__func__, [&] {
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
@@ -88,8 +89,8 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
   });
 }
 
-// A __device__ or __constant__ variable is an ordinary one here, which only its stream's order
-// protects.
+// A __device__ or __constant__ variable is an ordinary host variable here. The copy runs in its
+// stream's order, and the host waits for it.
 cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes,
                                     size_t offset, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
   return Call(__func__, [&] {

@@ -32,6 +32,7 @@ ncclResult_t NcclCall(std::string_view function, const auto& body) {
 // `origin` is how many collectives had run when this one was captured; -1 if it was not.
 void Sum(ncclComm& comm, float* values, std::size_t count, long origin) {
   const auto size = static_cast<long>(count);
+  // The maximum of x and of -x over the ranks shows whether all have the same x.
   std::array most = {origin, -origin, size, -size};
   MPI_Allreduce(MPI_IN_PLACE, most.data(), most.size(), MPI_LONG, MPI_MAX, comm.ranks);
   if (most[0] != -most[1]) Die("ranks ran a collective that they had not captured together");
@@ -78,7 +79,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
     CUstream_st& stream = ResolveOptions(handle);
     const long origin = stream.capture ? Use(comm).executed : -1;
     if (stream.capture) {
-      // As for NCCL's proxy thread: a callback whose data differs in each capture.
+      // Real NCCL records a callback for its proxy thread, whose data differs in each capture.
       static std::uintptr_t plans = 0;
       Submit(stream, {[] { return 0.0; },
                       cudaHostNodeParams{[](void*) {}, reinterpret_cast<void*>(++plans)}});

@@ -52,7 +52,7 @@ thread_block_tile<kSize> tiled_partition(const thread_block& /*block*/) {
 }
 
 using std::plus;
-// Unlike the standard's, these two give the value, and not a truth.
+// Unlike std::less and std::greater, these two return the chosen value, and not a bool.
 template <typename T>
 struct less {
   T operator()(T a, T b) const { return b < a ? b : a; }

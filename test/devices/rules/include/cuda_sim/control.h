@@ -14,13 +14,13 @@ struct Options {
   double call_us = 1;      // What any API call costs the host.
   double work_us = 10;     // What a kernel or copy costs the device, unless it watches the clock.
   std::size_t memory_bytes = std::size_t{8} << 30;  // Allocations beyond this fail.
-  bool refuse_epilogues = false;                    // cuBLASLt finds no algorithm for any.
+  bool refuse_epilogues = false;                    // cuBLASLt has no algorithm for an epilogue.
   bool hide_kernel_arguments = false;               // The driver refuses to read kernel nodes.
-  bool vary_library_arguments = false;  // cuBLAS kernels get another argument on each call.
-  bool foreign_runtime = false;  // The runtime knows no node's kernel, as for one from another .so.
+  bool vary_library_arguments = false;              // A cuBLAS kernel's argument varies by call.
+  bool foreign_runtime = false;  // The runtime knows no kernel, as if another .so launched it.
   int driver_version = 0;        // As cudaDriverGetVersion gives it; 0 for the toolkit's own.
-  unsigned most_blocks =
-      0;                   // If not 0, grids are cut to it, which a grid-stride loop must survive.
+  // If not 0, no grid has more blocks along x, which a grid-stride loop must survive.
+  unsigned most_blocks = 0;
   bool shut_down = false;  // The process is exiting, and CUDA's own destructors have run.
   // A hostile device runs work as late as it may, poisons fresh memory, and keeps the host out of
   // it. The null device is not hostile, and moves bytes only to and from the host.

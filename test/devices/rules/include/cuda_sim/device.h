@@ -51,8 +51,8 @@ unsigned ConvergedLanes(unsigned line);
 void* DynamicSharedMemory();
 [[noreturn]] void Trap();
 
-// Nanoseconds since the kernel started. Each reading moves the clock on, and the last one is how
-// long the kernel took.
+// The device's virtual clock, in nanoseconds. Each reading moves it on, and a kernel that reads it
+// is taken to last from its first reading to its last.
 std::int64_t ReadDeviceClock();
 
 }  // namespace cuda_sim

@@ -1,7 +1,7 @@
 #pragma once
 
-// Threads change only at barriers and shuffles, so these need no lock. The order of the threads is
-// random, so sums of floats still vary.
+// Threads are switched only at barriers and shuffles, so these need no lock. The order of the
+// threads is random, so sums of floats still vary.
 
 #include <algorithm>
 #include <type_traits>

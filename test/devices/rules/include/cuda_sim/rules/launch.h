@@ -18,7 +18,7 @@ struct CUfunc_st {
   std::vector<cuda_sim::Parameter> parameters;
   const void* address = nullptr;  // Null for a library's kernel, which the runtime does not know.
   cuda_sim::Invoker invoke = nullptr;
-  bool deduced = false;  // `address` is a stand-in's, which calls the template or overload.
+  bool deduced = false;  // `address` is that of a wrapper, which calls a template or overload.
 };
 
 namespace cuda_sim {
@@ -35,7 +35,7 @@ struct KernelLaunch {
   std::vector<std::max_align_t> buffer;
   std::size_t buffer_bytes = 0;
   std::vector<void*> arguments;  // Into `buffer`.
-  std::vector<void*> extra;      // The same, as the driver's options.
+  std::vector<void*> extra;      // `buffer` as cuLaunchKernel's `extra` describes it.
 };
 
 std::size_t OffsetOfParameter(const CUfunc_st& function, std::size_t index);
@@ -46,7 +46,7 @@ void SubmitKernel(CUstream_st& stream, const std::shared_ptr<KernelLaunch>& laun
                   const std::function<std::optional<double>()>& run);
 
 // Submits a kernel of a vendor's library, which `run` stands for. Its arguments are `pointers` and
-// a number that differs on every call, as the bytes of real ones may.
+// a number that, with Options::vary_library_arguments, differs on every call, as real ones' may.
 void SubmitLibraryKernel(CUstream_st& stream, const std::string& name,
                          std::vector<const void*> pointers, const std::function<void()>& run);
 

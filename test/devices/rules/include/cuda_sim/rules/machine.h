@@ -12,6 +12,18 @@
 
 #include "cuda_sim/control.h"
 
+// The rules: the project's one reading of CUDA's runtime, which the simulator and the null device
+// are both built on. runtime_*.cc define CUDA's own functions, in place of NVIDIA's library.
+//
+// Each function runs inside Call, which takes the one lock, counts the call, charges its virtual
+// time, and turns a thrown Refusal into an error code. There is no device thread. Work (work.h)
+// that is submitted to a stream (streams.h) becomes a Task or, under capture, a graph's node. On a
+// hostile device a Task runs only when the host waits or polls for it, inside that call, so a
+// missing wait gives wrong values. Memory (memory.h) owns all device and pinned memory.
+//
+// Wrong code meets one of three ends: the error code that CUDA would return (Expect), a fault that
+// stops the device until Reset (RaiseFault), or an abort if CUDA leaves the outcome undefined
+// (Die).
 namespace cuda_sim {
 
 // A block's shared memory: what any kernel may have, and what one may ask for.
@@ -30,7 +42,8 @@ struct Machine {
   int calls_before_failure = -1;  // Negative if no failure is planned.
   std::string fault;
   bool in_host_callback = false;
-  // Nothing computes the device's values, so the host reads zeros, and not what a block last held.
+  // For the null device, whose kernels compute nothing: a copy to the host gives zeros, and not
+  // whatever the memory last held.
   bool reads_zeros = false;
   std::set<const void*> handles;
   std::weak_ptr<const CUgraph_st> last_launched;

@@ -19,7 +19,7 @@ struct CUgraphNode_st {
 
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;  // A node's address is its handle, and never changes.
-  // It runs as soon as it is launched, since other processes wait for it.
+  // The graph runs as soon as it is launched, since other ranks wait for a collective in it.
   bool urgent = false;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -27,7 +27,7 @@ struct CUgraph_st {
 namespace cuda_sim {
 
 struct Capture {
-  cudaGraph_t graph;  // Lent out meanwhile, and handed over or destroyed at the end.
+  cudaGraph_t graph;  // cudaStreamEndCapture hands it over, or destroys it on a failure.
   cudaStream_t origin;
   cudaStreamCaptureMode mode;
   std::thread::id thread;
@@ -59,7 +59,7 @@ namespace cuda_sim {
 
 // The stream behind a handle. Naming the legacy stream breaks any capture of a blocking stream.
 CUstream_st& ResolveOptions(cudaStream_t handle);
-// The same for a mere question, which fails on the legacy stream then, but breaks nothing.
+// The same for a query. On the legacy stream it fails during such a capture, but breaks none.
 CUstream_st& ResolveForQuery(cudaStream_t handle);
 std::set<CUstream_st*>& AllStreams();
 CUstream_st& LegacyStream();
@@ -77,7 +77,7 @@ void FinishAllStreams();
 [[noreturn]] void Break(Capture& capture, cudaError_t error);
 // For calls that no capture can allow on its own streams.
 void ForbidWhileCapturing(CUstream_st& stream);
-// For calls that a capture forbids according to its mode and the thread's.
+// For calls such as cudaMalloc, which a capture forbids according to its mode and the thread's.
 void UnsafeCall();
 cudaStreamCaptureMode& ThreadCaptureMode();
 
