@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <csignal>
@@ -6,6 +7,7 @@
 #include <iostream>
 #include <limits>
 #include <new>
+#include <type_traits>
 
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
@@ -17,7 +19,8 @@ namespace {
 
 constexpr std::int64_t kMaxSteps = 1'000'000'000'000;
 
-// Adds flags to one command, under a heading. CLI11's own conversions would read 010 as octal.
+// Adds flags to one command, under a heading. The help shows a target's initial value as the
+// default. We parse numbers ourselves, because CLI11 would read 010 as octal.
 class FlagGroup {
  public:
   FlagGroup(CLI::App& command, std::string heading)
@@ -26,24 +29,27 @@ class FlagGroup {
   template <typename T>
   CLI::Option* Integer(const std::string& name, T& target, std::int64_t least, std::int64_t most,
                        const std::string& help) {
-    return Add(name, "N", help, [=, &target](const std::string& text) {
+    CLI::Option* option = Add(name, "N", help, [=, &target](const std::string& text) {
       target = static_cast<T>(ParseInteger(name, text, least, most));
     });
+    if constexpr (std::is_integral_v<T>) option->default_str(std::to_string(target));
+    return option;
   }
 
   void Real(const std::string& name, double& target, double most, const std::string& help) {
-    Add(name, "X", help,
-        [=, &target](const std::string& text) { target = ParseReal(name, text, 0, most); });
+    const auto take = [=, &target](const std::string& text) {
+      target = ParseReal(name, text, 0, most);
+    };
+    Add(name, "X", help, take)->default_str(NumberText(target));
   }
 
-  void Choice(const std::string& name, std::string& target, const std::string& choices,
+  // If the flag is repeated, only the value that counts is checked: CLI11 gives that one index 0.
+  void Choice(const std::string& name, std::string& target, const std::vector<std::string>& choices,
               const std::string& help) {
-    Add(name, choices, help, [=, &target](const std::string& text) {
-      Require(text.find('|') == std::string::npos &&
-                  ('|' + choices + '|').find('|' + text + '|') != std::string::npos,
-              "%s is \"%s\", and must be one of %s", name, text, choices);
-      target = text;
-    });
+    Add(name, absl::StrJoin(choices, "|"), help,
+        [&target](const std::string& text) { target = text; })
+        ->check(CLI::IsMember(choices).description("").application_index(0))
+        ->default_str(target);
   }
 
   CLI::Option* Path(const std::string& name, std::string& target, const std::string& help) {
@@ -99,9 +105,8 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
   FlagGroup engine(command, "Engine");
   engine.Add("--device", "auto|cpu|cuda[:N]", "By default a GPU if there is one",
              [&](const std::string& text) { flags.device = text; });
-  engine.Choice("--mode", flags.mode, "graph|eager",
-                "Replay graphs (the default), or launch every kernel");
-  engine.Integer("--in-flight", flags.in_flight, 1, 1024, "Steps queued before the host waits (4)");
+  engine.Choice("--mode", flags.mode, {"graph", "eager"}, "Replay graphs, or launch every kernel");
+  engine.Integer("--in-flight", flags.in_flight, 1, 1024, "Steps queued before the host waits");
   engine.Integer("--seed", flags.seed, 0, std::numeric_limits<std::int64_t>::max(),
                  "Of weights, data order and random draws (0)");
   engine.Integer("--threads", flags.threads, 1, 1024, "For ops on the CPU (all cores)");
@@ -110,9 +115,9 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
   FlagGroup data(command, "Data");
   data.Path("--data", flags.data,
             "Safetensors, .npy, .npz, a folder of IDX or .npy files, or text (generated data)");
-  data.Choice("--channels", flags.channels, "auto|first|last",
-              "Where the images have theirs (auto)");
-  data.Integer("--batch", flags.batch, 1, kMaxSize, "Samples in a step (128)");
+  data.Choice("--channels", flags.channels, {"auto", "first", "last"},
+              "Where the images have theirs");
+  data.Integer("--batch", flags.batch, 1, kMaxSize, "Samples in a step");
   CLI::Option* epochs =
       data.Integer("--epochs", flags.epochs, 1, kMaxSteps / kMaxSize * 16, "Passes over the data");
   data.Integer("--steps", flags.steps, 1, kMaxSteps, "Steps to run")->excludes(epochs);
@@ -126,17 +131,16 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
 
   constexpr double kHuge = 1e30;
   FlagGroup training(command, "Training");
-  training.Choice("--optimizer", flags.optimizer, "adam|adamw|sgd",
-                  "As PyTorch defines them (adam)");
-  training.Real("--lr", flags.learning_rate, kHuge, "Learning rate (0.001)");
-  training.Real("--momentum", flags.momentum, 1, "Of sgd (0)");
-  training.Real("--weight-decay", flags.weight_decay, kHuge, "(0)");
-  training.Choice("--schedule", flags.schedule, "constant|cosine",
-                  "Of the learning rate (constant)");
+  training.Choice("--optimizer", flags.optimizer, {"adam", "adamw", "sgd"},
+                  "As PyTorch defines them");
+  training.Real("--lr", flags.learning_rate, kHuge, "Learning rate");
+  training.Real("--momentum", flags.momentum, 1, "Of sgd");
+  training.Real("--weight-decay", flags.weight_decay, kHuge, "As the optimizer defines it");
+  training.Choice("--schedule", flags.schedule, {"constant", "cosine"}, "Of the learning rate");
   training.Real("--clip", flags.clip, kHuge,
-                "The largest norm of all gradients together (no limit)");
+                "The largest norm of all gradients together; 0 is no limit");
   training.Integer("--accumulate", flags.accumulate, 1, kMaxSize,
-                   "Steps whose gradients make one update (1)");
+                   "Steps whose gradients make one update");
   training.Switch("--skip-nonfinite", flags.skip_nonfinite,
                   "Make no update from an infinite or NaN gradient");
   training.Path("--init", flags.init, "Start from these weights");
@@ -163,7 +167,7 @@ Exit Run(int argc, const char* const* argv) {
       ->needs(save);
   FlagGroup(train, "Engine")
       .Integer("--timeout", flags.timeout_s, 1, 1'000'000,
-               "Under mpirun: seconds to wait for another rank (300)");
+               "Under mpirun: seconds to wait for another rank");
   FlagGroup(train, "Training")
       .Path("--resume", flags.resume, "Go on from this checkpoint")
       ->excludes("--init");
@@ -183,7 +187,7 @@ Exit Run(int argc, const char* const* argv) {
            [&](const std::string& text) { flags.vary = text; })
       ->required();
   sweeping.Real("--budget", flags.budget_s, 1e6,
-                "Seconds to go on for while the intervals are wide (20)");
+                "Seconds to go on for while the intervals are wide");
   sweeping.Switch("--cold-cache", flags.cold_cache,
                   "Flush the device's cache before each gated step");
   sweeping.Path("--json", flags.json, "Write the report");
@@ -204,7 +208,7 @@ Exit Run(int argc, const char* const* argv) {
   FlagGroup profiling(profile, "Options");
   profiling.Add("--steps", "A:B", "Only these steps, counted from 1",
                 [&](const std::string& text) { flags.window = text; });
-  profiling.Choice("--tool", flags.tool, "auto|nsys|ncu|trace",
+  profiling.Choice("--tool", flags.tool, {"auto", "nsys", "ncu", "trace"},
                    "By default nsys if it is installed, or else trace");
   profiling.Path("--output", flags.output, "Where the tool writes");
   profiling.Repeated("--tool-flag", "FLAG", flags.tool_flags,
