@@ -1,6 +1,10 @@
 #include "text.h"
 
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+
 #include <algorithm>
+#include <cstring>
 #include <string_view>
 
 #include "stepgraph/internal/files.h"
@@ -10,17 +14,23 @@
 namespace stepgraph::cli {
 namespace {
 
-// Rewrites the text in place, with a single "\n" after each line that has anything in it. The
-// buffer has a byte to spare. Returns the new size.
-std::size_t TidyLines(std::uint8_t* text, std::size_t size) {
-  const bool has_mark =
-      std::string_view(reinterpret_cast<const char*>(text), size).starts_with("\xEF\xBB\xBF");
-  text[size] = '\n';
-  std::size_t kept = 0;
-  for (std::size_t i = has_mark ? 3 : 0; i <= size; ++i) {
-    const bool ends_line = text[i] == '\n' || text[i] == '\r';
-    if (!ends_line || (kept > 0 && text[kept - 1] != '\n')) {
-      text[kept++] = ends_line ? '\n' : text[i];
+// Rewrites the text in place as its non-empty lines, each ending in one "\n", and cuts each into
+// spans of at most `context` bytes. Returns the new size, which is `size` + 1 at most.
+std::int64_t SplitLines(char* text, std::size_t size, std::int64_t context,
+                        std::vector<Column::Span>& spans) {
+  absl::string_view rest(text, size);
+  absl::ConsumePrefix(&rest, "\xEF\xBB\xBF");  // UTF-8's byte-order mark.
+  std::int64_t kept = 0;
+  // Two splits on one character each use memchr, which absl::ByAnyChar does not.
+  for (const absl::string_view part : absl::StrSplit(rest, '\n')) {
+    for (const absl::string_view line : absl::StrSplit(part, '\r', absl::SkipEmpty())) {
+      const std::int64_t newline = kept + std::ssize(line);
+      for (std::int64_t begin = kept; begin < newline; begin += context) {
+        spans.push_back({begin, std::min(context, newline - begin)});
+      }
+      std::memmove(text + kept, line.data(), line.size());
+      text[newline] = '\n';
+      kept = newline + 1;
     }
   }
   return kept;
@@ -40,27 +50,20 @@ void RequireText(const std::string& path, std::string_view bytes) {
 Split ReadText(const std::string& path, const std::string& inputs, const std::string& targets,
                std::int64_t vocabulary, std::int64_t context) {
   const stepgraph::internal::InputFile file(path);
-  RequireText(path, file.Read(0, std::min<std::uint64_t>(file.size(),
-                                                         4096)));  // Before reading a large one.
-  const std::shared_ptr<std::byte> owner =
-      stepgraph::internal::AllocateForFile(file.size() + 1, path);
-  auto* text = reinterpret_cast<std::uint8_t*>(owner.get());
-  file.Read(0, text, file.size());
-  RequireText(path, {reinterpret_cast<const char*>(text), file.size()});
-  const auto size = static_cast<std::int64_t>(TidyLines(text, file.size()));
+  // A large binary file is refused by its start, before all of it is read.
+  RequireText(path, file.Read(0, std::min<std::uint64_t>(file.size(), 4096)));
+  const auto owner = stepgraph::internal::AllocateForFile(file.size() + 1, path);
+  char* const chars = reinterpret_cast<char*>(owner.get());
+  file.Read(0, chars, file.size());
+  RequireText(path, {chars, file.size()});
+  const auto spans = std::make_shared<std::vector<Column::Span>>();
+  const std::int64_t size = SplitLines(chars, file.size(), context, *spans);
+  const auto* text = reinterpret_cast<const std::uint8_t*>(chars);
   Require(size > 0, "%s has no text", path);
   const int largest = *std::max_element(text, text + size);
   Require(largest < vocabulary, "%s has byte %d, and the vocabulary has only %d tokens", path,
           largest, vocabulary);
 
-  auto spans = std::make_shared<std::vector<Column::Span>>();
-  for (std::int64_t begin = 0; begin < size;) {
-    const std::int64_t newline = std::find(text + begin, text + size, '\n') - text;
-    for (; begin < newline; begin += context) {
-      spans->push_back({begin, std::min(context, newline - begin)});
-    }
-    begin = newline + 1;
-  }
   const auto column = [&](const std::string& name, std::int64_t shift, std::int64_t filler) {
     return Column{.name = name,
                   .array = {HostArray(text + shift, {size - 1}), owner},
