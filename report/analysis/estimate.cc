@@ -1,4 +1,4 @@
-#include "estimate.h"
+#include "stepgraph/internal/estimate.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <functional>
 
-#include "estimate.h"
+#include "stepgraph/internal/estimate.h"
 #include "stepgraph/internal/text.h"
-#include "verdict.h"
+#include "stepgraph/internal/verdict.h"
 
 namespace stepgraph {
 namespace {

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "diagnosis.h"
-#include "estimate.h"
 #include "formats/sweep_rows.h"
 #include "formats/text_columns.h"
+#include "stepgraph/internal/estimate.h"
 #include "stepgraph/internal/text.h"
-#include "verdict.h"
+#include "stepgraph/internal/verdict.h"
 
 namespace stepgraph {
 namespace {

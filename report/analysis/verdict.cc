@@ -1,4 +1,4 @@
-#include "verdict.h"
+#include "stepgraph/internal/verdict.h"
 
 #include <absl/strings/str_format.h>
 
