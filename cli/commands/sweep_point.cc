@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "stepgraph/internal/backend.h"
+#include "stepgraph/internal/estimate.h"
 #include "stepgraph/internal/profiling.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/runtime.h"
@@ -39,12 +40,11 @@ double PreemptedMicroseconds() {
   return total;
 }
 
-double Median(const std::vector<StepRecord>& records, Phase phase) {
+double PhaseMedian(const std::vector<StepRecord>& records, Phase phase) {
   std::vector<double> times;
   times.reserve(records.size());
   for (const StepRecord& record : records) times.push_back(record.us[phase]);
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return stepgraph::internal::Estimate(times).median;
 }
 
 }  // namespace
@@ -125,14 +125,14 @@ void PointRunner::Burst(Step& step, const std::string& prefix) {
   Add(prefix + "step", (Now() - begin) / burst_steps_);
   Add(prefix + "preempted", (PreemptedMicroseconds() - preempted) / burst_steps_);
   step.Drain();
-  Add(prefix + "dispatch", Median(records_, Phase::kDispatch));
-  Add(prefix + "execute", Median(records_, Phase::kExecute));
+  Add(prefix + "dispatch", PhaseMedian(records_, Phase::kDispatch));
+  Add(prefix + "execute", PhaseMedian(records_, Phase::kExecute));
 }
 
 // The device is held until the host has queued the whole step, so its time has no launch gaps. The
 // gate opens on a timer, so it cannot hang, and a step that it did not outlast is not counted.
 void PointRunner::Gated(Step& step, const std::string& prefix) {
-  const double host_us = Median(records_, Phase::kFeed) + Median(records_, Phase::kLoop) +
+  const double host_us = PhaseMedian(records_, Phase::kFeed) + PhaseMedian(records_, Phase::kLoop) +
                          point_.rounds[prefix + "dispatch"].back();
   gate_us_ = std::min(kLongestGateUs, 2 * host_us + 500);
   records_.clear();
