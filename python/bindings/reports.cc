@@ -11,6 +11,7 @@
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/sweep.h"
+#include "stepgraph/internal/verdict.h"
 
 namespace stepgraph::python {
 namespace {
@@ -19,31 +20,11 @@ using Settings = std::map<std::string, std::string>;
 using Rounds = std::map<std::string, std::vector<double>>;
 using TextAndJson = std::pair<std::string, std::string>;
 
-// The usual rules need a device's events. Here, `execute` runs from the call to its completion.
-void JudgeFromHost(KeySummary& key) {
-  if (key.verdict == Verdict::kUnknown) return;
-  const auto median = [&](Phase phase) { return key.usual().us[phase].median(); };
-  if (median(Phase::kLoop) > median(Phase::kExecute)) {
-    key.verdict = Verdict::kInputBound;
-    key.advice =
-        "your code between steps takes longer than the step. Speed up the loader, or move it to "
-        "another thread";
-  } else if (median(Phase::kSync) > 0 && median(Phase::kDispatch) > median(Phase::kSync)) {
-    key.verdict = Verdict::kDispatchBound;
-    key.advice =
-        "most of the time passes before the call returns, so the host's work is the limit, or the "
-        "call is not asynchronous";
-  } else {
-    key.verdict = Verdict::kDeviceBound;
-    key.advice = "the step's own work takes most of the time";
-  }
-}
-
 TextAndJson Report(const Cache& cache, const std::string& name, const Settings& settings,
                    const std::vector<std::string>& notes) {
   Summary summary = Summarize(cache.ledger());
   if (summary.device.backend == Backend::kCpu) {
-    for (KeySummary& key : summary.keys) JudgeFromHost(key);
+    for (KeySummary& key : summary.keys) internal::JudgeFromHost(key);
   }
   summary.notes.insert(summary.notes.end(), notes.begin(), notes.end());
   const ByPhase<double>& us = summary.totals.us;

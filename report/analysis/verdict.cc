@@ -99,4 +99,23 @@ KeySummary internal::Judge(const KeyStats& stats) {
   return key;
 }
 
+void internal::JudgeFromHost(KeySummary& key) {
+  if (key.verdict == Verdict::kUnknown) return;
+  const auto median = [&](Phase phase) { return key.usual().us[phase].median(); };
+  if (median(Phase::kLoop) > median(Phase::kExecute)) {
+    key.verdict = Verdict::kInputBound;
+    key.advice =
+        "your code between steps takes longer than the step. Speed up the loader, or move it to "
+        "another thread";
+  } else if (median(Phase::kSync) > 0 && median(Phase::kDispatch) > median(Phase::kSync)) {
+    key.verdict = Verdict::kDispatchBound;
+    key.advice =
+        "most of the time passes before the call returns, so the host's work is the limit, or the "
+        "call is not asynchronous";
+  } else {
+    key.verdict = Verdict::kDeviceBound;
+    key.advice = "the step's own work takes most of the time";
+  }
+}
+
 }  // namespace stepgraph
