@@ -29,7 +29,6 @@ cli_host = static_library(
   'data/text.cc',
   'training/checkpoint.cc',
   'training/devices.cc',
-  'training/rank_report.cc',
   'training/registry.cc',
   'training/setup.cc',
   'training/trainer.cc',

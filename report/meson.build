@@ -11,6 +11,7 @@ report_objects = static_library(
   'analysis/compare.cc',
   'analysis/diagnosis.cc',
   'analysis/estimate.cc',
+  'analysis/rank_report.cc',
   'analysis/summary.cc',
   'analysis/sweep.cc',
   'analysis/verdict.cc',

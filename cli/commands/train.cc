@@ -14,10 +14,10 @@
 #include "stepgraph/internal/cli/interrupt.h"
 #include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/cli/trainer.h"
+#include "stepgraph/internal/rank_report.h"
 #include "stepgraph/internal/ranks_impl.h"
 #include "stepgraph/ranks.h"
 #include "stepgraph/report/export.h"
-#include "training/rank_report.h"
 
 namespace stepgraph::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "devices.h"
-#include "rank_report.h"
 #include "stepgraph/graph_cache/region.h"
 #include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/rank_report.h"
 #include "stepgraph/internal/ranks_impl.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/elementwise.h"

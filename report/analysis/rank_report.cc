@@ -1,18 +1,19 @@
-#include "rank_report.h"
+#include "stepgraph/internal/rank_report.h"
 
+#include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cmath>
 
 #include "stepgraph/graph_cache/trace.h"
-#include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/ranks_impl.h"
+#include "stepgraph/internal/text.h"
 
-namespace stepgraph::cli {
+namespace stepgraph {
 namespace {
 
-using Json = nlohmann::json;
+using internal::DurationText;
 using Figures = std::map<std::string, double>;
 
 constexpr double kStraggling = 1.2;  // Times the median of the other ranks.
@@ -61,11 +62,12 @@ std::string NameStraggler(std::vector<Figures>& ranks) {
 void CompareRanks(const Ranks& ranks, Summary& summary, RunInfo& run) {
   if (ranks.count() == 1) return;
   const bool known = !summary.keys.empty() && summary.keys.front().verdict != Verdict::kUnknown;
-  const Json mine = known ? Json(OwnFigures(summary.keys.front().usual())) : Json();
+  const nlohmann::json mine =
+      known ? nlohmann::json(OwnFigures(summary.keys.front().usual())) : nlohmann::json();
   std::vector<Figures> all;
   for (const std::string& text : ranks.impl()->Gather(mine.dump())) {
     if (text.find("null") != std::string::npos) return;  // It has too few steps to tell.
-    all.push_back(Json::parse(text).get<Figures>());
+    all.push_back(nlohmann::json::parse(text).get<Figures>());
   }
   if (all.empty()) return;
   summary.notes.push_back(absl::StrFormat(
@@ -78,9 +80,9 @@ void CompareRanks(const Ranks& ranks, Summary& summary, RunInfo& run) {
 
 std::string TraceOfRanks(const Ranks& ranks, const Ledger& ledger) {
   if (ranks.count() == 1) return ToTrace(ledger);
-  Json trace = Json::parse(ToTrace(ledger));
+  nlohmann::json trace = nlohmann::json::parse(ToTrace(ledger));
   std::string own;
-  for (Json& event : trace["traceEvents"]) {
+  for (nlohmann::json& event : trace["traceEvents"]) {
     event["pid"] = ranks.rank() + 1;
     if (event.contains("id"))
       event["id"] = event["id"].get<std::int64_t>() * ranks.count() + ranks.rank();
@@ -95,4 +97,4 @@ std::string TraceOfRanks(const Ranks& ranks, const Ledger& ledger) {
   return "{\"traceEvents\": [\n" + events + "\n]}\n";
 }
 
-}  // namespace stepgraph::cli
+}  // namespace stepgraph

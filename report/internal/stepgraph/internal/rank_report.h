@@ -6,7 +6,7 @@
 #include "stepgraph/report/export.h"
 
 // All ranks must call these, and only rank 0 gets the outcome. Alone, they add nothing.
-namespace stepgraph::cli {
+namespace stepgraph {
 
 inline constexpr const char* kAllReduceRegion = "all-reduce";
 
@@ -16,4 +16,4 @@ void CompareRanks(const Ranks& ranks, Summary& summary, RunInfo& run);
 // With lanes for each rank.
 std::string TraceOfRanks(const Ranks& ranks, const Ledger& ledger);
 
-}  // namespace stepgraph::cli
+}  // namespace stepgraph
