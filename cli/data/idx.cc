@@ -3,10 +3,8 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <vector>
 
-#include "byte_order.h"
 #include "stepgraph/internal/cli/source.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
@@ -62,35 +60,20 @@ class Reader {
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-std::optional<DType> DTypeOfCode(std::uint8_t code) {
-  switch (code) {
-    case 0x08:
-      return DType::kUInt8;
-    case 0x09:
-      return DType::kInt8;
-    case 0x0B:
-      return DType::kInt16;
-    case 0x0C:
-      return DType::kInt32;
-    case 0x0D:
-      return DType::kFloat32;
-    case 0x0E:
-      return DType::kFloat64;
-    default:
-      return std::nullopt;
-  }
-}
-
 Array ReadIdx(const fs::path& path) {
+  const std::map<int, DType> dtypes = {{0x08, DType::kUInt8},   {0x09, DType::kInt8},
+                                       {0x0B, DType::kInt16},   {0x0C, DType::kInt32},
+                                       {0x0D, DType::kFloat32}, {0x0E, DType::kFloat64}};
   Reader reader(path);
   std::array<std::uint8_t, 4> magic{};
   reader.Read(magic.data(), magic.size());
-  const std::optional<DType> dtype = DTypeOfCode(magic[2]);
-  if (magic[0] != 0 || magic[1] != 0 || !dtype || magic[3] == 0 || magic[3] > Shape::kMaxRank) {
-    Reject("%s is not an IDX file", path.string());
-  }
-  std::vector<std::int64_t> dims(magic[3]);
-  auto claimed = static_cast<double>(SizeOf(*dtype));
+  const auto [zero, also_zero, code, rank] = magic;
+  Require(
+      zero == 0 && also_zero == 0 && dtypes.contains(code) && rank > 0 && rank <= Shape::kMaxRank,
+      "%s is not an IDX file", path.string());
+  const DType dtype = dtypes.at(code);
+  std::vector<std::int64_t> dims(rank);
+  auto claimed = static_cast<double>(SizeOf(dtype));
   for (std::int64_t& dim : dims) {
     std::uint32_t size = 0;
     reader.Read(&size, sizeof size);
@@ -99,12 +82,12 @@ Array ReadIdx(const fs::path& path) {
   }
   Require(claimed <= static_cast<double>(reader.most_bytes()) || (dims[0] == 0 && claimed < 1e9),
           "%s is truncated: its header claims %.0f bytes", path.string(), claimed);
-  ArrayView view{nullptr, Shape(dims), *dtype};
+  ArrayView view{nullptr, Shape(dims), dtype};
   const std::shared_ptr<std::byte> data =
       AllocateExpanded(view.bytes(), reader.stored_bytes(), path.string());
   reader.Read(data.get(), view.bytes());
   reader.RequireEnd();
-  SwapBytes(data.get(), view.bytes(), SizeOf(*dtype));
+  SwapBytes(data.get(), view.bytes(), SizeOf(dtype));
   view.data = data.get();
   return {view, data};
 }

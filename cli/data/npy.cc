@@ -1,5 +1,3 @@
-#include "npy.h"
-
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
@@ -10,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "byte_order.h"
+#include "stepgraph/internal/cli/source.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
 

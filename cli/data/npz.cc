@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "npy.h"
+#include "stepgraph/internal/cli/source.h"
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
 

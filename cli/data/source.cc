@@ -89,4 +89,8 @@ std::shared_ptr<std::byte> AllocateExpanded(std::uint64_t bytes, std::uint64_t s
   return stepgraph::internal::AllocateForFile(bytes, name);
 }
 
+void SwapBytes(std::byte* data, std::size_t bytes, std::size_t size) {
+  for (std::size_t i = 0; size > 1 && i < bytes; i += size) std::reverse(data + i, data + i + size);
+}
+
 }  // namespace stepgraph::cli

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "stepgraph/engine/array_view.h"
+#include "stepgraph/engine/function_ref.h"
 
 namespace stepgraph::cli {
 
@@ -33,9 +34,15 @@ Arrays OpenData(const std::filesystem::path& path);
 Arrays OpenIdxFolder(const std::filesystem::path& folder);
 Array ReadNpyFile(const std::filesystem::path& path);
 Arrays OpenNpz(const std::filesystem::path& path);
+// Reads a .npy file or archive member of `size` bytes, which take `stored` bytes on disk. `read`
+// copies the next bytes to the given address, or throws.
+Array ReadNpy(const std::string& name, std::uint64_t size, std::uint64_t stored,
+              FunctionRef<void(void*, std::size_t)> read);
 
 // Memory for `bytes` that `stored` compressed bytes expand to. A decompression bomb is refused.
 std::shared_ptr<std::byte> AllocateExpanded(std::uint64_t bytes, std::uint64_t stored,
                                             const std::string& name);
+// Turns big-endian elements of `size` bytes into this machine's, which are little-endian.
+void SwapBytes(std::byte* data, std::size_t bytes, std::size_t size);
 
 }  // namespace stepgraph::cli
