@@ -14,7 +14,6 @@ cli_host = static_library(
   'commands/doctor.cc',
   'commands/graph.cc',
   'commands/progress.cc',
-  'commands/run_info.cc',
   'commands/sweep.cc',
   'commands/sweep_point.cc',
   'commands/train.cc',

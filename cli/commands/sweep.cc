@@ -5,7 +5,6 @@
 #include <iostream>
 #include <list>
 
-#include "run_info.h"
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/cli/interrupt.h"
@@ -140,7 +139,7 @@ Exit RunSweep(const Flags& flags) {
   const auto measure = [&](const std::vector<SweepPoint*>& points, double budget_s) {
     Group group(flags, sweep.parameter, points);
     group.Run(budget_s);
-    if (const Trainer* trainer = group.any_trainer()) run = Describe(flags, *trainer);
+    if (const Trainer* trainer = group.any_trainer()) run = trainer->Info();
   };
   std::vector<SweepPoint*> points;
   points.reserve(sweep.points.size());

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "progress.h"
-#include "run_info.h"
 #include "stepgraph/internal/buckets.h"
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
@@ -165,7 +164,7 @@ Exit Lead(const Flags& flags, const Ranks& ranks) {
   RequireDestinations(flags);
   Trainer trainer(flags, 0, ranks);
   const Model& model = trainer.model();
-  RunInfo run = Describe(flags, trainer);
+  RunInfo run = trainer.Info();
   CsvLog csv(flags.csv);
   const Interrupt interrupt;
   RunAndLog(flags, trainer, csv, run);

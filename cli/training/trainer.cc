@@ -246,6 +246,23 @@ std::int64_t Trainer::SkippedUpdates() const {
   return optimizer_.counts().ToHost<std::int64_t>().back();
 }
 
+RunInfo Trainer::Info() const {
+  const Dataset& dataset = model_.dataset();
+  const std::string origin = dataset.origin.empty() ? "generated" : dataset.origin;
+  RunInfo run{.name = flags_.workload, .threads = CpuThreadLimit()};
+  for (const auto& [name, value] : model_.setup.settings) run.settings["set." + name] = value;
+  run.settings.insert({{"data", dataset.train.columns.empty() ? "none" : origin},
+                       {"batch", std::to_string(flags_.batch)},
+                       {"mode", flags_.mode},
+                       {"seed", std::to_string(seed())},
+                       {"optimizer", flags_.optimizer},
+                       {"lr", NumberText(flags_.learning_rate)},
+                       {"schedule", flags_.schedule},
+                       {"accumulate", std::to_string(flags_.accumulate)}});
+  if (ranks_.count() > 1) run.settings["ranks"] = std::to_string(ranks_.count());
+  return run;
+}
+
 RunState Trainer::Describe() const {
   const Parameters& parameters = model_.setup.parameters;
   RunState run{parameters, optimizer_.state(), seed(), next_step()};

@@ -10,6 +10,7 @@
 #include "stepgraph/internal/cli/loader.h"
 #include "stepgraph/internal/cli/setup.h"
 #include "stepgraph/ops/optimizer.h"
+#include "stepgraph/report/export.h"
 
 namespace stepgraph::cli {
 
@@ -36,6 +37,8 @@ class Trainer {
   // After that, writes a checkpoint of the steps queued so far.
   void Save(const std::string& path) const;
   std::int64_t SkippedUpdates() const;
+  // The name and the settings of the run, for its report.
+  RunInfo Info() const;
 
   const Model& model() const { return model_; }
   const Ranks& ranks() const { return ranks_; }
