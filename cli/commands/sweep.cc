@@ -52,63 +52,43 @@ Flags FlagsAt(Flags flags, const std::string& parameter, double value) {
   return flags;
 }
 
-// Measures points that are all in memory together, a round of each in turn, so that a slow spell of
-// the machine falls on all alike.
-class Group {
- public:
-  Group(const Flags& flags, const std::string& parameter, const std::vector<SweepPoint*>& points) {
-    for (SweepPoint* point : points) {
-      if (Interrupt::requested()) point->error = "the sweep was interrupted";
-      if (!point->error.empty()) continue;
-      ShowStatus(absl::StrFormat("setting up %s %g", parameter, point->value));
-      Attempt(*point, [&] {
-        members_.push_back({point, std::make_unique<PointRunner>(
-                                       FlagsAt(flags, parameter, point->value), *point)});
-      });
-    }
+// If `action` runs out of memory, the point drops its measurements and keeps the reason.
+void CatchOutOfMemory(SweepPoint& point, FunctionRef<void()> action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kOutOfMemory) throw;
+    point = {point.value, error.what()};
+  } catch (const std::bad_alloc&) {
+    point = {point.value, "out of memory on the host"};
   }
+}
 
-  void Run(double budget_s) {
-    const Clock::time_point deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(
-                                                          std::chrono::duration<double>(budget_s));
-    for (int round = 1; round <= kMostRounds && !members_.empty(); ++round) {
-      ShowStatus(absl::StrFormat("round %d", round));
-      for (Member& member : members_) Attempt(*member.point, [&] { member.runner->Round(); });
-      members_.remove_if([](const Member& member) { return !member.point->error.empty(); });
-      const bool settled = std::ranges::all_of(
-          members_, [](const Member& member) { return member.runner->settled(); });
-      if (settled || Interrupt::requested() ||
-          (round >= kFewestRounds && Clock::now() >= deadline)) {
-        break;
-      }
-    }
-    for (Member& member : members_) member.runner->Finish();
-    ShowStatus("");
+// Keeps all the points in memory and measures a round of each in turn, so that a slow spell of the
+// machine affects all alike. If any could be measured, `run` gets the settings of the first.
+void MeasureTogether(const Flags& flags, const std::string& parameter,
+                     const std::vector<SweepPoint*>& points, double budget_s, RunInfo& run) {
+  std::list<PointRunner> runners;
+  for (SweepPoint* point : points) {
+    if (Interrupt::requested()) point->error = "the sweep was interrupted";
+    if (!point->error.empty()) continue;
+    ShowStatus(absl::StrFormat("setting up %s %g", parameter, point->value));
+    CatchOutOfMemory(
+        *point, [&] { runners.emplace_back(FlagsAt(flags, parameter, point->value), *point); });
   }
-
-  const Trainer* any_trainer() const {
-    return members_.empty() ? nullptr : &members_.front().runner->trainer();
+  const auto deadline = Clock::now() + std::chrono::duration<double>(budget_s);
+  for (int round = 1; round <= kMostRounds && !runners.empty(); ++round) {
+    ShowStatus(absl::StrFormat("round %d", round));
+    for (PointRunner& runner : runners) CatchOutOfMemory(runner.point(), [&] { runner.Round(); });
+    runners.remove_if([](const PointRunner& runner) { return !runner.point().error.empty(); });
+    const bool settled = std::ranges::all_of(runners, &PointRunner::settled);
+    const bool out_of_time = round >= kFewestRounds && Clock::now() >= deadline;
+    if (settled || out_of_time || Interrupt::requested()) break;
   }
-
- private:
-  struct Member {
-    SweepPoint* point;
-    std::unique_ptr<PointRunner> runner;
-  };
-
-  static void Attempt(SweepPoint& point, FunctionRef<void()> action) {
-    try {
-      action();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kOutOfMemory) throw;
-      point = {point.value, error.what()};
-    } catch (const std::bad_alloc&) {
-      point = {point.value, "out of memory on the host"};
-    }
-  }
-
-  std::list<Member> members_;
-};
+  for (PointRunner& runner : runners) runner.Finish();
+  ShowStatus("");
+  if (!runners.empty()) run = runners.front().trainer().Info();
+}
 
 // What two events with nothing between them read.
 double TimerOverhead(Device device) {
@@ -136,20 +116,16 @@ Exit RunSweep(const Flags& flags) {
   RunInfo run{.name = flags.workload};
   const Clock::time_point begin = Clock::now();
   const Interrupt interrupt;
-  const auto measure = [&](const std::vector<SweepPoint*>& points, double budget_s) {
-    Group group(flags, sweep.parameter, points);
-    group.Run(budget_s);
-    if (const Trainer* trainer = group.any_trainer()) run = trainer->Info();
-  };
   std::vector<SweepPoint*> points;
   points.reserve(sweep.points.size());
   for (SweepPoint& point : sweep.points) points.push_back(&point);
-  measure(points, flags.budget_s);
+  MeasureTogether(flags, sweep.parameter, points, flags.budget_s, run);
   // A point may have lacked only the memory that the others held.
   for (SweepPoint* point : points) {
     if (point->error.empty() || points.size() == 1) continue;
     point->error.clear();
-    measure({point}, flags.budget_s / static_cast<double>(points.size()));
+    const double share_s = flags.budget_s / static_cast<double>(points.size());
+    MeasureTogether(flags, sweep.parameter, {point}, share_s, run);
     if (point->error.empty()) {
       sweep.notes.push_back(absl::StrFormat("For want of memory, %s %g was measured alone.",
                                             sweep.parameter, point->value));
@@ -177,10 +153,8 @@ Exit RunSweep(const Flags& flags) {
   std::cout << SweepText(report);
   WriteReports(flags, report);
   if (Interrupt::requested()) return Exit::kInterrupted;
-  return std::ranges::any_of(sweep.points,
-                             [](const SweepPoint& point) { return point.error.empty(); })
-             ? Exit::kSuccess
-             : Exit::kFailure;
+  const auto measured = [](const SweepPoint& point) { return point.error.empty(); };
+  return std::ranges::any_of(sweep.points, measured) ? Exit::kSuccess : Exit::kFailure;
 }
 
 }  // namespace stepgraph::cli

@@ -21,6 +21,7 @@ class PointRunner {
   // Puts the statistics of all rounds into the point.
   void Finish();
 
+  SweepPoint& point() const { return point_; }
   const Trainer& trainer() const { return trainer_; }
 
  private:
