@@ -15,6 +15,7 @@ using internal::At;
 using internal::Json;
 using internal::Number;
 using internal::Text;
+using internal::Wrapped;
 
 // A change counts if it is beyond all of these, and beyond the noise that the runs show themselves.
 // Runs differ by more than one run can show, and the host's short phases differ most.
@@ -39,7 +40,7 @@ constexpr double kShareOfStep = 0.05;
 constexpr double kSumRatioForIdle = 1.2;
 
 double TimeOf(const Json& shape, const Rule& rule) {
-  const double time = Number(At(At(shape, std::string(rule.phase) + "_us"), rule.statistic));
+  const double time = Number(At(shape, std::string(rule.phase) + "_us", rule.statistic));
   if (rule.statistic != std::string_view("total")) return time;
   const double captures = Number(At(shape, "captures"));
   return captures > 0 ? time / (shape.contains("rounds") ? 1 : captures) : NAN;
@@ -49,8 +50,7 @@ bool MovedBetweenPhases(const Json& before, const Json& after, const Rule& rule)
   const std::string_view phase = rule.phase;
   if (phase != "execute" && phase != "idle") return false;
   const auto sum = [](const Json& shape) {
-    return Number(At(At(shape, "execute_us"), "median")) +
-           Number(At(At(shape, "idle_us"), "median"));
+    return Number(At(shape, "execute_us", "median")) + Number(At(shape, "idle_us", "median"));
   };
   return std::abs(std::log(sum(after) / sum(before))) <
          std::log(phase == "idle" ? kSumRatioForIdle : rule.ratio);
@@ -60,10 +60,10 @@ std::string_view Judge(const Json& before, const Json& after, const Rule& rule, 
   const double was = TimeOf(before, rule);
   const double now = TimeOf(after, rule);
   const double change = std::abs(std::log(now / was));
-  const double step = rule.once ? 0 : Number(At(At(before, "execute_us"), "median"));
+  const double step = rule.once ? 0 : Number(At(before, "execute_us", "median"));
   if (!(std::abs(now - was) >= std::max(rule.microseconds, kShareOfStep * step))) return "same";
   const auto noise = [&](const Json& shape) {
-    return Number(At(At(shape, std::string(rule.phase) + "_us"), "noise"));
+    return Number(At(shape, std::string(rule.phase) + "_us", "noise"));
   };
   const double both = std::hypot(noise(before), noise(after));
   const double needed = std::max(
@@ -91,10 +91,10 @@ std::string Differences(const Json& before, const Json& after) {
       for (const auto& entry : At(*report, section).items()) names.insert(entry.key());
     }
     for (const std::string& name : names) {
-      const Json& was = At(At(before, section), name);
-      const Json& now = At(At(after, section), name);
+      const Json& was = At(before, section, name);
+      const Json& now = At(after, section, name);
       if (was != now) {
-        text += internal::Wrapped(
+        text += Wrapped(
             absl::StrFormat("%s: %s was %s, now %s", section, name, Text(was), Text(now)), 0);
       }
     }
@@ -104,10 +104,10 @@ std::string Differences(const Json& before, const Json& after) {
 
 void CompareShape(const std::string& name, const Json& before, const Json& after, bool on_cpu,
                   Comparison& result) {
-  result.text += '\n' + internal::Wrapped(name, 0);
+  result.text += '\n' + Wrapped(name, 0);
   if (after.contains("error")) {
     result.regressed = result.regressed || !before.contains("error");
-    result.text += internal::Wrapped("it cannot be run: " + Text(after.at("error")), 2);
+    result.text += Wrapped("it cannot be run: " + Text(after.at("error")), 2);
     return;
   }
   internal::Rows rows = {{"", "before", "after", "ratio", ""}};
@@ -122,10 +122,9 @@ void CompareShape(const std::string& name, const Json& before, const Json& after
   }
   result.text += internal::Columns(rows, "lrrrl", 2);
   if (const std::string kernels = internal::KernelChanges(before, after); !kernels.empty()) {
-    result.text +=
-        internal::Wrapped(absl::StrFormat("nodes were %s, now %s: %s", Text(At(before, "nodes")),
-                                          Text(At(after, "nodes")), kernels),
-                          2);
+    result.text += Wrapped(absl::StrFormat("nodes were %s, now %s: %s", Text(At(before, "nodes")),
+                                           Text(At(after, "nodes")), kernels),
+                           2);
   }
 }
 
@@ -139,19 +138,19 @@ Comparison Compare(const SavedReport& before, const SavedReport& after) {
     std::map<std::string, const Json*> unmatched = ShapesByName(old_report);
     std::string alone;
     bool any = false;
-    const bool on_cpu = At(At(new_report, "environment"), "backend") == "cpu";
+    const bool on_cpu = At(new_report, "environment", "backend") == "cpu";
     for (const auto& [name, shape] : ShapesByName(new_report)) {
       if (const auto old_shape = unmatched.extract(name)) {
         CompareShape(name, *old_shape.mapped(), *shape, on_cpu, result);
         any = true;
       } else {
-        alone += internal::Wrapped("only after: " + name, 0);
+        alone += Wrapped("only after: " + name, 0);
       }
     }
     Require(any, "%s and %s have no shape in common, so there is nothing to compare", before.name,
             after.name);
     for (const auto& [name, shape] : unmatched) {
-      alone += internal::Wrapped("only before: " + name, 0);
+      alone += Wrapped("only before: " + name, 0);
     }
     result.text +=
         '\n' + alone +

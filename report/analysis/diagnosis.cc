@@ -21,7 +21,7 @@ constexpr double kNegligible = 0.05;  // Of a step.
 constexpr double kLaunchBound = 1.2;  // A speed-up.
 
 double Of(const Json& point, const std::string& measure, const char* part = "median") {
-  return Number(At(At(At(point, "rounds"), measure), part));
+  return Number(At(point, "rounds", measure, part));
 }
 
 // One phase's time against the parameter. Segment i runs from point i to point i + 1.

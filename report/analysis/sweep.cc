@@ -55,9 +55,7 @@ Json PointJson(const SweepPoint& point) {
       json[name + "_us"]["noise"] = estimate.noise;
     }
   }
-  const auto median = [&](const std::string& name) {
-    return Number(At(At(rounds, name), "median"));
-  };
+  const auto median = [&](const std::string& name) { return Number(At(rounds, name, "median")); };
   // A point is captured once a round, so these are of one capture.
   for (const char* part : {"record", "instantiate", "upload", "audit", "first_launch"}) {
     json["capture_us"][part] = median(part);
@@ -109,13 +107,13 @@ std::vector<internal::Rows> internal::SweepRows(const Json& report) {
   for (const Json& point : At(report, "points")) {
     if (point.contains("error")) continue;
     const auto time = [&](const char* name, const char* part = "median") {
-      return DurationText(Number(At(At(At(point, "rounds"), name), part)));
+      return DurationText(Number(At(point, "rounds", name, part)));
     };
     const char* ranged = At(point, "rounds").contains("sample") ? "sample" : "step";
     const std::string value = Text(At(point, "value"));
     setup.push_back({value, Text(At(point, "nodes")),
                      absl::StrFormat("%.1f MB", Number(At(point, "memory_bytes")) / 1e6),
-                     DurationText(Number(At(At(point, "warmup_us"), "median"))), time("capture"),
+                     DurationText(Number(At(point, "warmup_us", "median"))), time("capture"),
                      time("record"), time("instantiate"), time("upload"), time("first_launch")});
     graph.push_back({value, time("dispatch"), time("execute"), time("gated_execute"), time("step"),
                      time("sample"), time(ranged, "low") + " to " + time(ranged, "high")});
@@ -138,10 +136,9 @@ std::string SweepText(const SavedReport& saved) {
   const Json report = internal::Parse(saved);
   Require(report.contains("points"), "%s is no sweep", saved.name);
   return internal::Reading(saved.name, [&] {
-    std::string text =
-        internal::Wrapped(internal::Text(At(report, "name")) + " on " +
-                              internal::Text(At(At(report, "environment"), "device")),
-                          0);
+    std::string text = internal::Wrapped(internal::Text(At(report, "name")) + " on " +
+                                             internal::Text(At(report, "environment", "device")),
+                                         0);
     for (const internal::Rows& rows : internal::SweepRows(report)) {
       text += '\n' + internal::Columns(rows, std::string(rows.front().size(), 'r'), 0);
     }

@@ -5,10 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "environment.h"
-
 namespace stepgraph::internal {
-
 namespace {
 
 // Of text with a byte-order mark, as Windows' tools save it.

@@ -15,6 +15,8 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kSchema = 1;
 
+// What about this machine and build can change a step's time.
+Json Environment(const DeviceInfo& device, int threads);
 Json Heading(const DeviceInfo& device, const RunInfo& run);
 Json ShapeJson(const KeySummary& key);
 std::string Dump(const Json& report);
@@ -23,6 +25,10 @@ Json Parse(const SavedReport& report);
 
 // The member, or null if there is none. Reports may gain and lack fields.
 const Json& At(const Json& object, const std::string& name);
+template <typename... Names>
+const Json& At(const Json& object, const std::string& name, const Names&... deeper) {
+  return At(At(object, name), deeper...);
+}
 // NaN for null.
 double Number(const Json& value);
 // A string as it is, and anything else as JSON.

@@ -1,11 +1,10 @@
-#include "environment.h"
-
 #include <sys/utsname.h>
 
 #include <fstream>
 #include <string>
 #include <thread>
 
+#include "document.h"
 #include "stepgraph/engine/cpu.h"
 #include "stepgraph/internal/text.h"
 
@@ -23,13 +22,11 @@ std::string HugePages() {
 
 }  // namespace
 
-nlohmann::ordered_json Environment(const DeviceInfo& device, int threads) {
+Json Environment(const DeviceInfo& device, int threads) {
   utsname system{};
   uname(&system);
   const bool cuda = device.backend == Backend::kCuda;
-  const auto if_cuda = [&](const std::string& text) {
-    return cuda ? nlohmann::ordered_json(text) : nullptr;
-  };
+  const auto if_cuda = [&](const std::string& text) { return cuda ? Json(text) : nullptr; };
   return {{"backend", cuda ? "cuda" : "cpu"},
           {"device", device.name},
           {"stepgraph", STEPGRAPH_VERSION},

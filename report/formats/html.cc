@@ -5,17 +5,8 @@
 #include "svg.h"
 #include "sweep_rows.h"
 
-namespace stepgraph {
+namespace stepgraph::internal {
 namespace {
-
-using internal::At;
-using internal::DurationText;
-using internal::EscapeHtml;
-using internal::Json;
-using internal::Lane;
-using internal::Number;
-using internal::Rows;
-using internal::Text;
 
 constexpr std::size_t kShapesShown = 8;
 constexpr const char* kStyle = R"(
@@ -81,9 +72,9 @@ std::string Totals(const Json& totals) {
     }
     return stacked;
   };
-  return internal::BarChart({lane("host", {"warmup", "capture", "audit", "feed", "dispatch",
-                                           "other", "loop", "sync", "wait"}),
-                             lane("device", {"execute", "idle"})});
+  return BarChart({lane("host", {"warmup", "capture", "audit", "feed", "dispatch", "other", "loop",
+                                 "sync", "wait"}),
+                   lane("device", {"execute", "idle"})});
 }
 
 std::string Shapes(const Json& shapes) {
@@ -94,8 +85,8 @@ std::string Shapes(const Json& shapes) {
             EscapeHtml(absl::StrFormat(
                 "%s · nodes %s · captures %s, taking %s · replays %s · eager steps %s",
                 Text(At(shape, "verdict")), Text(At(shape, "nodes")), Text(At(shape, "captures")),
-                DurationText(Number(At(At(shape, "capture_us"), "total"))),
-                Text(At(shape, "replays")), Text(At(shape, "eager_steps")))) +
+                DurationText(Number(At(shape, "capture_us", "total"))), Text(At(shape, "replays")),
+                Text(At(shape, "eager_steps")))) +
             "</p>";
     Rows rows = {{""}, {"median"}, {"p95"}};
     const auto add = [&](const std::string& name, const Json& statistics) {
@@ -134,33 +125,33 @@ std::string Timeline(const Json& steps) {
     }
     add(device, "execute", us("launch") + us("queue"));
   }
-  return internal::BarChart({host, device});
+  return BarChart({host, device});
 }
 
 std::string LossCurve(const Json& losses) {
-  internal::Series curve;
+  Series curve;
   for (const Json& point : losses) {
     curve.points.push_back({Number(point.at(0)), Number(point.at(1)), NAN, NAN});
   }
-  return internal::LineChart("", "step", {curve}, /*sweep=*/false);
+  return LineChart("", "step", {curve}, /*sweep=*/false);
 }
 
 std::string SweepPlots(const Json& report) {
   const auto plot = [&](const char* title,
                         std::initializer_list<std::pair<const char*, const char*>> measures) {
-    std::vector<internal::Series> series;
+    std::vector<Series> series;
     for (const auto& [name, measure] : measures) {
-      internal::Series& line = series.emplace_back(internal::Series{name});
+      Series& line = series.emplace_back(Series{name});
       for (const Json& point : At(report, "points")) {
-        const Json& rounds = At(At(point, "rounds"), measure);
+        const Json& rounds = At(point, "rounds", measure);
         line.points.push_back({Number(At(point, "value")), Number(At(rounds, "median")),
                                Number(At(rounds, "low")), Number(At(rounds, "high"))});
       }
     }
-    return internal::LineChart(title, Text(At(report, "vary")), series, /*sweep=*/true);
+    return LineChart(title, Text(At(report, "vary")), series, /*sweep=*/true);
   };
   std::string html = R"(<div class="plots">)";
-  if (internal::HasGraphs(report)) {
+  if (HasGraphs(report)) {
     html += plot("Step", {{"graph", "step"}, {"eager", "eager_step"}}) +
             plot("Per sample", {{"graph", "sample"}}) +
             plot("Dispatch", {{"graph", "dispatch"}, {"eager", "eager_dispatch"}}) +
@@ -172,7 +163,7 @@ std::string SweepPlots(const Json& report) {
             plot("First call", {{"warmup", "warmup"}});
   }
   html += "</div>";
-  for (const Rows& rows : internal::SweepRows(report)) html += Table(rows);
+  for (const Rows& rows : SweepRows(report)) html += Table(rows);
   return html + R"(<div class="dim">)" + Paragraphs(At(report, "notes")) + "</div>";
 }
 
@@ -184,7 +175,7 @@ std::string Folded(const char* title, const Rows& rows, bool open) {
 
 std::string Page(const Json& report) {
   const std::string name = Text(At(report, "name"));
-  std::string facts = Text(At(At(report, "environment"), "device")) + " · " +
+  std::string facts = Text(At(report, "environment", "device")) + " · " +
                       DurationText(Number(At(report, "wall_s")) * 1e6);
   for (const auto& [metric, value] : At(report, "metrics").items()) {
     absl::StrAppendFormat(&facts, " · %s %.4g", metric, Number(value));
@@ -216,9 +207,8 @@ std::string Page(const Json& report) {
 }
 
 }  // namespace
+}  // namespace stepgraph::internal
 
-std::string ToHtml(const SavedReport& report) {
-  return internal::Reading(report.name, [&] { return Page(internal::Parse(report)); });
+std::string stepgraph::ToHtml(const SavedReport& report) {
+  return internal::Reading(report.name, [&] { return internal::Page(internal::Parse(report)); });
 }
-
-}  // namespace stepgraph
