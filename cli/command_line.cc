@@ -207,7 +207,7 @@ Exit Run(int argc, const char* const* argv) {
       "Run any program that uses stepgraph under Nsight: profile [OPTIONS] -- COMMAND...");
   FlagGroup profiling(profile, "Options");
   profiling.Add("--steps", "A:B", "Only these steps, counted from 1",
-                [&](const std::string& text) { flags.window = text; });
+                [&](const std::string& text) { flags.profiled_steps = text; });
   profiling.Choice("--tool", flags.tool, {"auto", "nsys", "ncu", "trace"},
                    "By default nsys if it is installed, or else trace");
   profiling.Path("--output", flags.output, "Where the tool writes");

@@ -35,7 +35,7 @@ void TryGraph(Device device) {
                                                   : "  eager steps work; graphs are turned off\n");
 }
 
-bool Examine(const std::string& name) {
+bool TryDevice(const std::string& name) {
   try {
     const Device device = OpenDevice(name);
     const DeviceInfo& info = device.info();
@@ -65,11 +65,11 @@ Exit Doctor() {
                            "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "OMP_NUM_THREADS"}) {
     if (const char* value = std::getenv(name)) std::cout << name << '=' << Printable(value) << '\n';
   }
-  bool healthy = Examine("cpu");
+  bool healthy = TryDevice("cpu");
   try {
     const int gpus = GpuCount();
     if (gpus == 0) std::cout << "cuda: the driver sees no GPU\n";
-    for (int i = 0; i < gpus; ++i) healthy = Examine("cuda:" + std::to_string(i)) && healthy;
+    for (int i = 0; i < gpus; ++i) healthy = TryDevice("cuda:" + std::to_string(i)) && healthy;
   } catch (const Error& error) {
     std::cout << "cuda: " << error.what() << '\n';
   }

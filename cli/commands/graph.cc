@@ -27,21 +27,21 @@ bool IsStamp(const Node& node) { return node.name.ends_with("RegionStamp"); }
 std::vector<Listed> WithRegions(const std::vector<Node>& nodes,
                                 const std::vector<RegionTime>& regions) {
   std::vector<Listed> listed;
-  std::vector<std::set<std::size_t>> stands_for(
+  std::vector<std::set<std::size_t>> last_listed(
       nodes.size());  // The listed nodes that end each node.
   std::vector<const RegionTime*> open;
   auto next = regions.begin();
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for (const std::size_t earlier : nodes[i].after) {
-      stands_for[i].insert(stands_for[earlier].begin(), stands_for[earlier].end());
+      last_listed[i].insert(last_listed[earlier].begin(), last_listed[earlier].end());
     }
     if (!IsStamp(nodes[i])) {
       Listed& entry = listed.emplace_back(Listed{nodes[i]});
-      entry.node.after.assign(stands_for[i].begin(), stands_for[i].end());
+      entry.node.after.assign(last_listed[i].begin(), last_listed[i].end());
       for (const RegionTime* region : open) {
         entry.region += (entry.region.empty() ? "" : "/") + region->name;
       }
-      stands_for[i] = {listed.size() - 1};
+      last_listed[i] = {listed.size() - 1};
     } else if (next != regions.end() && next->depth == open.size()) {
       open.push_back(&*next++);
     } else if (!open.empty()) {
@@ -102,7 +102,7 @@ std::string LaunchPathNote(const std::vector<Listed>& listed, Backend backend) {
 }  // namespace
 
 Exit ListGraph(Flags flags) {
-  RequireDestinations(flags);
+  RequireWritableOutputs(flags);
   flags.regions = true;
   Trainer trainer(flags);
   Step& step = trainer.step();

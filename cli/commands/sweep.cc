@@ -109,7 +109,7 @@ double TimerOverhead(Device device) {
 Exit RunSweep(const Flags& flags) {
   Require(flags.mode == "graph" && flags.accumulate == 1,
           "a sweep times whole steps in both modes, so it takes neither --mode nor --accumulate");
-  RequireDestinations(flags);
+  RequireWritableOutputs(flags);
   Sweep sweep = ParseVary(flags.vary);
   const Device device = OpenDevice(flags.device);
   sweep.device = device.info();

@@ -21,7 +21,7 @@ constexpr int kShortestBurst = 3;
 constexpr int kLongestBurst = 1000;
 constexpr std::size_t kFewestRoundsToSettle = 5;
 constexpr double kTightEnough = 0.02;
-constexpr double kLongestGateUs = 200'000;
+constexpr double kLongestBlockUs = 200'000;
 // Over twice the last-level cache of any current GPU.
 constexpr std::size_t kFlushBytes = 256 << 20;
 
@@ -55,12 +55,12 @@ PointRunner::PointRunner(const Flags& flags, SweepPoint& point)
       batch_(flags.batch),
       trainer_(flags),
       eager_(trainer_.NewStep(Mode::kEager)),
-      gate_(trainer_.step().stream(),
-            [this](StepContext& c) {
-              c.stream().Zero(flush_.data(), flush_.bytes());
-              Spin(c.stream().device(), gate_us_);
-            },
-            {.mode = Mode::kEager, .time_device = false}),
+      blocker_(trainer_.step().stream(),
+               [this](StepContext& c) {
+                 c.stream().Zero(flush_.data(), flush_.bytes());
+                 Spin(c.stream().device(), block_us_);
+               },
+               {.mode = Mode::kEager, .time_device = false}),
       burst_us_(std::min(kLongestBurstUs, flags.budget_s * 1e6 / kBurstsInBudget)),
       burst_steps_(kShortestBurst) {
   const std::int64_t samples = trainer_.model().dataset().train.samples();
@@ -83,22 +83,22 @@ PointRunner::PointRunner(const Flags& flags, SweepPoint& point)
 }
 
 void PointRunner::Round() {
-  Capture();
-  Burst(trainer_.step(), "");
-  Burst(eager_, "eager_");
+  TimeCapture();
+  TimeBurst(trainer_.step(), "");
+  TimeBurst(eager_, "eager_");
   const double step_us = point_.rounds["step"].back();
   Add("sample", step_us / static_cast<double>(batch_));
   burst_steps_ =
       static_cast<int>(std::clamp<double>(burst_us_ / step_us, kShortestBurst, kLongestBurst));
   if (stepgraph::internal::UnderProfiler()) return;
   if (cold_cache_) flush_ = DeviceBuffer(eager_.stream().device(), kFlushBytes);
-  Gated(trainer_.step(), "");
-  Gated(eager_, "eager_");
+  TimeWithoutLaunchGaps(trainer_.step(), "");
+  TimeWithoutLaunchGaps(eager_, "eager_");
   flush_ = {};
 }
 
 // Each on an idle device, so that none of it is timed beside a step.
-void PointRunner::Capture() {
+void PointRunner::TimeCapture() {
   Step& step = trainer_.step();
   step.Invalidate();
   records_.clear();
@@ -116,7 +116,7 @@ void PointRunner::Capture() {
 }
 
 // With the queue kept full, and copies included: what a training loop would see.
-void PointRunner::Burst(Step& step, const std::string& prefix) {
+void PointRunner::TimeBurst(Step& step, const std::string& prefix) {
   records_.clear();
   const double preempted = PreemptedMicroseconds();
   const double begin = Now();
@@ -131,15 +131,15 @@ void PointRunner::Burst(Step& step, const std::string& prefix) {
 
 // The device is held until the host has queued the whole step, so its time has no launch gaps. The
 // gate opens on a timer, so it cannot hang, and a step that it did not outlast is not counted.
-void PointRunner::Gated(Step& step, const std::string& prefix) {
+void PointRunner::TimeWithoutLaunchGaps(Step& step, const std::string& prefix) {
   const double host_us = PhaseMedian(records_, Phase::kFeed) + PhaseMedian(records_, Phase::kLoop) +
                          point_.rounds[prefix + "dispatch"].back();
-  gate_us_ = std::min(kLongestGateUs, 2 * host_us + 500);
+  block_us_ = std::min(kLongestBlockUs, 2 * host_us + 500);
   records_.clear();
-  gate_.Run();
+  blocker_.Run();
   trainer_.RunBatch(step, 0);
   step.Drain();
-  gate_.Drain();
+  blocker_.Drain();
   const ByPhase<double>& us = records_.back().us;
   if (us[Phase::kQueue] > us[Phase::kDispatch]) {
     Add("gated_" + prefix + "execute", us[Phase::kExecute]);

@@ -25,9 +25,9 @@ class PointRunner {
   const Trainer& trainer() const { return trainer_; }
 
  private:
-  void Capture();
-  void Burst(Step& step, const std::string& prefix);
-  void Gated(Step& step, const std::string& prefix);
+  void TimeCapture();
+  void TimeBurst(Step& step, const std::string& prefix);
+  void TimeWithoutLaunchGaps(Step& step, const std::string& prefix);
   void Add(const std::string& name, double microseconds) {
     point_.rounds[name].push_back(microseconds);
   }
@@ -38,8 +38,8 @@ class PointRunner {
   std::int64_t batch_;
   Trainer trainer_;
   Step eager_;
-  Step gate_;
-  double gate_us_ = 0;
+  Step blocker_;
+  double block_us_ = 0;
   DeviceBuffer flush_;
   Distribution first_warmup_;
   std::vector<StepRecord> records_;  // Since they were last cleared.

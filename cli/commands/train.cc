@@ -139,7 +139,7 @@ void AddBucketAdvice(const Flags& flags, Summary& summary) {
 }
 
 // One output that fails does not cost the others.
-void DoAll(std::initializer_list<std::function<void()>> tasks) {
+void RunAllDespiteErrors(std::initializer_list<std::function<void()>> tasks) {
   std::exception_ptr failure;
   for (const std::function<void()>& task : tasks) {
     try {
@@ -153,15 +153,16 @@ void DoAll(std::initializer_list<std::function<void()>> tasks) {
 }
 
 // Brings together on rank 0 what it will write. Returns the trace, if one is wanted.
-std::string Conclude(const Flags& flags, Trainer& trainer, Summary& summary, RunInfo& run) {
+std::string GatherOnFirstRank(const Flags& flags, Trainer& trainer, Summary& summary,
+                              RunInfo& run) {
   if (!flags.save.empty()) trainer.GatherState();
   CompareRanks(trainer.ranks(), summary, run);
   return flags.trace.empty() ? "" : TraceOfRanks(trainer.ranks(), trainer.step().ledger());
 }
 
 // Of all ranks, the first alone writes files and prints.
-Exit Lead(const Flags& flags, const Ranks& ranks) {
-  RequireDestinations(flags);
+Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
+  RequireWritableOutputs(flags);
   Trainer trainer(flags, 0, ranks);
   const Model& model = trainer.model();
   RunInfo run = trainer.Info();
@@ -177,34 +178,34 @@ Exit Lead(const Flags& flags, const Ranks& ranks) {
     run.metrics["skipped_updates"] = static_cast<double>(trainer.SkippedUpdates());
   }
   Summary summary = Summarize(trainer.step().ledger());
-  const std::string trace = Conclude(flags, trainer, summary, run);
+  const std::string trace = GatherOnFirstRank(flags, trainer, summary, run);
   if (ranks.count() == 1) AddBucketAdvice(flags, summary);
-  DoAll({[&] {
-           if (!flags.save.empty()) {
-             trainer.Save(flags.save);
-           }
-         },
-         [&] { csv.Close(); },
-         [&] {
-           if (!interrupted) run.metrics.merge(trainer.Evaluate());
-         },
-         [&] { WriteReports(flags, {"the report", ToJson(summary, run)}); },
-         [&] {
-           if (!flags.trace.empty()) WriteFile(flags.trace, trace);
-         },
-         [&] { PrintOutcome(run, model, summary); }});
+  RunAllDespiteErrors({[&] {
+                         if (!flags.save.empty()) {
+                           trainer.Save(flags.save);
+                         }
+                       },
+                       [&] { csv.Close(); },
+                       [&] {
+                         if (!interrupted) run.metrics.merge(trainer.Evaluate());
+                       },
+                       [&] { WriteReports(flags, {"the report", ToJson(summary, run)}); },
+                       [&] {
+                         if (!flags.trace.empty()) WriteFile(flags.trace, trace);
+                       },
+                       [&] { PrintOutcome(run, model, summary); }});
   if (ranks.count() > 1) ranks.impl()->AwaitFirst();
   return interrupted ? Exit::kInterrupted : Exit::kSuccess;
 }
 
-Exit Follow(const Flags& flags, const Ranks& ranks) {
-  SpeakAsRank(ranks.rank());
+Exit TrainOnOtherRank(const Flags& flags, const Ranks& ranks) {
+  PrefixLinesWithRank(ranks.rank());
   Trainer trainer(flags, 0, ranks);
   const Interrupt interrupt;
   RunSteps(flags, trainer);
   Summary summary = Summarize(trainer.step().ledger());
   RunInfo run;
-  Conclude(flags, trainer, summary, run);
+  GatherOnFirstRank(flags, trainer, summary, run);
   ranks.impl()->AwaitFirst();
   return trainer.next_step() < trainer.total_steps() ? Exit::kInterrupted : Exit::kSuccess;
 }
@@ -213,7 +214,7 @@ Exit Follow(const Flags& flags, const Ranks& ranks) {
 
 Exit Train(const Flags& flags) {
   const Ranks ranks = JoinRanks(std::chrono::seconds(flags.timeout_s));
-  return ranks.rank() == 0 ? Lead(flags, ranks) : Follow(flags, ranks);
+  return ranks.rank() == 0 ? TrainOnFirstRank(flags, ranks) : TrainOnOtherRank(flags, ranks);
 }
 
 }  // namespace stepgraph::cli

@@ -40,17 +40,17 @@ class FileProvider final : public Provider {
   Shape Images(const std::string& name, const Shape& /*generated*/) override {
     return Add(name, [&](const std::string& stored, const Array& array) {
       Column column = FeatureColumn(name, stored, array);
-      ImageLayout layout;
+      ImageAxes axes;
       try {
-        layout = ReadAsImage(column.sample, channels_);
+        axes = ReadAsImage(column.sample, channels_);
       } catch (const Error& error) {
         Reject("%s: \"%s\": %s", path_, stored, error.what());
       }
-      if (!layout.doubt.empty() && !std::exchange(doubted_, true)) {
-        Warn(absl::StrFormat("%s: \"%s\": %s", path_, stored, layout.doubt));
+      if (!axes.ambiguity.empty() && !std::exchange(warned_of_channels_, true)) {
+        Warn(absl::StrFormat("%s: \"%s\": %s", path_, stored, axes.ambiguity));
       }
-      column.sample = layout.shape;
-      column.channels_first = layout.channels_first;
+      column.sample = axes.shape;
+      column.channels_first = axes.channels_first;
       return column;
     });
   }
@@ -222,7 +222,7 @@ class FileProvider final : public Provider {
   std::string channels_;
   Format format_;
   Arrays arrays_;
-  bool doubted_ = false;
+  bool warned_of_channels_ = false;
 };
 
 }  // namespace

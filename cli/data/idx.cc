@@ -93,7 +93,7 @@ Array ReadIdx(const fs::path& path) {
 }
 
 // A file's name, with the differences between its common spellings removed.
-std::string Stem(const fs::path& path) {
+std::string NormalizedName(const fs::path& path) {
   std::string name = absl::AsciiStrToLower(path.filename().string());
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   std::ranges::replace_if(name, [](char c) { return c == '.' || c == '_'; }, '-');
@@ -101,8 +101,8 @@ std::string Stem(const fs::path& path) {
 }
 
 // Which array the file holds, or empty.
-std::string Role(const fs::path& path) {
-  const std::string stem = Stem(path);
+std::string ArrayName(const fs::path& path) {
+  const std::string stem = NormalizedName(path);
   const auto has = [&](const char* part) { return stem.find(part) != std::string::npos; };
   const bool is_idx =
       has("-idx") && (stem.ends_with("byte") || stem.ends_with("-int") || stem.ends_with("-idx"));
@@ -132,11 +132,12 @@ std::map<std::string, fs::path> FindFiles(const fs::path& folder) {
   std::ranges::sort(paths);
   std::map<std::string, fs::path> files;
   for (const fs::path& path : paths) {
-    const std::string role = Role(path);
-    if (role.empty()) continue;
-    const fs::path& chosen = files.try_emplace(role, path).first->second;
-    Require(Stem(chosen) == Stem(path), "%s holds both %s and %s: keep one data set in a folder",
-            folder.string(), chosen.filename().string(), path.filename().string());
+    const std::string name = ArrayName(path);
+    if (name.empty()) continue;
+    const fs::path& chosen = files.try_emplace(name, path).first->second;
+    Require(NormalizedName(chosen) == NormalizedName(path),
+            "%s holds both %s and %s: keep one data set in a folder", folder.string(),
+            chosen.filename().string(), path.filename().string());
   }
   return files;
 }
@@ -158,7 +159,7 @@ Arrays OpenIdxFolder(const fs::path& folder) {
           "%s has no file like t10k-%s-ubyte, gzipped or not", folder.string(),
           files.contains("x_test") ? "labels-idx1" : "images-idx3");
   Arrays arrays;
-  for (const auto& [role, path] : files) arrays[role] = [file = path] { return ReadIdx(file); };
+  for (const auto& [name, path] : files) arrays[name] = [file = path] { return ReadIdx(file); };
   return arrays;
 }
 

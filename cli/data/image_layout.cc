@@ -4,7 +4,7 @@
 
 namespace stepgraph::cli {
 
-ImageLayout ReadAsImage(const Shape& sample, const std::string& channels) {
+ImageAxes ReadAsImage(const Shape& sample, const std::string& channels) {
   if (sample.rank() == 2) return {{sample[0], sample[1], 1}};
   Require(sample.rank() == 3,
           "a sample is %s, and an image needs a height and a width, with or without channels",
@@ -17,15 +17,14 @@ ImageLayout ReadAsImage(const Shape& sample, const std::string& channels) {
   const bool last = channels == "auto"
                         ? plainly_last || (could_be_last && sample[2] < 4 && sample[0] > 4)
                         : channels == "last";
-  ImageLayout layout{last ? sample : Shape{sample[1], sample[2], sample[0]},
-                     !last && sample[0] > 1};
+  ImageAxes axes{last ? sample : Shape{sample[1], sample[2], sample[0]}, !last && sample[0] > 1};
   if (channels == "auto" && could_be_last && !plainly_last) {
-    layout.doubt = absl::StrFormat(
+    axes.ambiguity = absl::StrFormat(
         "either end of %s could be the channels; taking them to be the %s. Say which with "
         "--channels",
         sample.ToString(), last ? "last" : "first");
   }
-  return layout;
+  return axes;
 }
 
 }  // namespace stepgraph::cli

@@ -6,13 +6,13 @@
 
 namespace stepgraph::cli {
 
-struct ImageLayout {
+struct ImageAxes {
   Shape shape;  // Height, width, channels.
   bool channels_first = false;
-  std::string doubt;  // Why the sample could also be read the other way; or empty.
+  std::string ambiguity;  // Why the sample could also be read the other way; or empty.
 };
 
 // How to read a sample of this shape. `channels` is "first", "last" or "auto".
-ImageLayout ReadAsImage(const Shape& sample, const std::string& channels);
+ImageAxes ReadAsImage(const Shape& sample, const std::string& channels);
 
 }  // namespace stepgraph::cli

@@ -35,7 +35,7 @@ void Convert(const Column& column, const std::byte* from, std::size_t count, T* 
 }
 
 // Whether consecutive samples are a batch as they lie.
-bool IsReady(const Column& column) {
+bool NeedsNoCopy(const Column& column) {
   return column.array.view.dtype == column.dtype && !column.filler && !column.spans &&
          !(column.channels_first && column.sample[-1] > 1);
 }
@@ -82,18 +82,18 @@ Loader::Loader(const Split& split, Options options)
 std::vector<Input>& Loader::Load(std::int64_t number) {
   inputs_.clear();
   if (split_.columns.empty()) return inputs_;
-  Order(number / batches_per_epoch_);
+  SetOrderOfEpoch(number / batches_per_epoch_);
   const std::int64_t first = number % batches_per_epoch_ * options_.batch;
   const auto samples = Shard(std::span(order_).subspan(static_cast<std::size_t>(first),
                                                        static_cast<std::size_t>(Rows(number))));
   const std::int64_t rows = std::ssize(samples);
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
     const Column& column = split_.columns[i];
-    const Shape sample = column.filler ? Shape{Length(column, samples)} : column.sample;
+    const Shape sample = column.filler ? Shape{PaddedLength(column, samples)} : column.sample;
     std::array<std::int64_t, Shape::kMaxRank + 1> dims = {rows};
     std::ranges::copy(sample.dims(), dims.begin() + 1);
     ArrayView batch{nullptr, Shape(std::span(dims).first(sample.dims().size() + 1)), column.dtype};
-    if (!options_.shuffle_seed && IsReady(column)) {
+    if (!options_.shuffle_seed && NeedsNoCopy(column)) {
       batch.data =
           static_cast<const std::byte*>(column.array.view.data) +
           column.Of(samples.front()).first * static_cast<std::int64_t>(SizeOf(column.dtype));
@@ -128,33 +128,35 @@ std::span<const std::size_t> Loader::Shard(std::span<const std::size_t> batch) {
     return batch.subspan(rank * least + std::min(rank, extra), least + (rank < extra ? 1 : 0));
   };
   auto shard = of(static_cast<std::size_t>(options_.rank));
-  share_ = static_cast<double>(Weight(shard)) / static_cast<double>(Weight(batch));
+  share_ = static_cast<double>(LossTerms(shard)) / static_cast<double>(LossTerms(batch));
   // A mean over nothing would be NaN, so a rank with no share repeats another's work for nothing.
-  for (std::size_t other = 0; Weight(shard) == 0 && other < std::min(ranks, batch.size()); ++other)
+  for (std::size_t other = 0; LossTerms(shard) == 0 && other < std::min(ranks, batch.size());
+       ++other)
     shard = of(other);
   return shard;
 }
 
 // How many terms the samples add to a mean loss: one each, or one for each token that is not
 // padding.
-std::int64_t Loader::Weight(std::span<const std::size_t> samples) const {
+std::int64_t Loader::LossTerms(std::span<const std::size_t> samples) const {
   const auto targets =
       std::ranges::find(split_.columns, std::optional(kIgnoredLabel), &Column::filler);
   if (targets == split_.columns.end()) return std::ssize(samples);
   const ArrayView& tokens = targets->array.view;
-  std::int64_t weight = 0;
+  std::int64_t terms = 0;
   for (const std::size_t sample : samples) {
     const auto [first, length] = targets->Of(sample);
     for (std::int64_t i = first; i < first + length; ++i) {
       const double token =
           stepgraph::internal::ElementAt(tokens.data, tokens.dtype, static_cast<std::size_t>(i));
-      weight += token != kIgnoredLabel ? 1 : 0;
+      terms += token != kIgnoredLabel ? 1 : 0;
     }
   }
-  return weight;
+  return terms;
 }
 
-std::int64_t Loader::Length(const Column& column, std::span<const std::size_t> samples) const {
+std::int64_t Loader::PaddedLength(const Column& column,
+                                  std::span<const std::size_t> samples) const {
   std::int64_t longest = 0;
   for (const std::size_t sample : samples) longest = std::max(longest, column.Of(sample).length);
   const std::vector<std::int64_t>& buckets = options_.length_buckets;
@@ -165,7 +167,7 @@ std::int64_t Loader::Length(const Column& column, std::span<const std::size_t> s
 }
 
 // std::shuffle differs between libraries, and a checkpoint must resume with any.
-void Loader::Order(std::int64_t epoch) {
+void Loader::SetOrderOfEpoch(std::int64_t epoch) {
   if (std::exchange(ordered_epoch_, epoch) == epoch) return;
   std::iota(order_.begin(), order_.end(), 0);
   if (!options_.shuffle_seed) return;

@@ -11,7 +11,7 @@ namespace stepgraph::cli {
 namespace {
 
 bool status_shown = false;
-int speaker = 0;
+int own_rank = 0;
 
 std::size_t TerminalWidth() {
   winsize size{};
@@ -38,11 +38,11 @@ void ShowStatus(std::string_view line) {
 void Say(std::string_view line) {
   ShowStatus("");
   // In one write, so that ranks' lines do not mix.
-  const std::string rank = speaker > 0 ? absl::StrFormat("rank %d: ", speaker) : "";
+  const std::string rank = own_rank > 0 ? absl::StrFormat("rank %d: ", own_rank) : "";
   std::fputs(("stepgraph: " + rank + Printable(line) + '\n').c_str(), stderr);
 }
 
-void SpeakAsRank(int rank) { speaker = rank; }
+void PrefixLinesWithRank(int rank) { own_rank = rank; }
 
 void Warn(std::string_view line) { Say("warning: " + std::string(line)); }
 

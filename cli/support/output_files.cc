@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 using stepgraph::internal::OutputFile;
 
-struct Named {
+struct FlagAndPath {
   std::string flag;
   std::string path;
 };
@@ -32,18 +32,18 @@ bool SameFile(const std::string& a, const std::string& b) {
 
 }  // namespace
 
-void RequireDestinations(const Flags& flags) {
-  std::vector<Named> taken = {
+void RequireWritableOutputs(const Flags& flags) {
+  std::vector<FlagAndPath> taken = {
       {"--data", flags.data}, {"--init", flags.init}, {"--resume", flags.resume}};
   for (const std::string& report : flags.reports) taken.push_back({"the report", report});
-  for (const Named& output : {Named{"--save", flags.save},
-                              {"--json", flags.json},
-                              {"--csv", flags.csv},
-                              {"--html", flags.html},
-                              {"--trace", flags.trace},
-                              {"--dot", flags.dot}}) {
+  for (const FlagAndPath& output : {FlagAndPath{"--save", flags.save},
+                                    {"--json", flags.json},
+                                    {"--csv", flags.csv},
+                                    {"--html", flags.html},
+                                    {"--trace", flags.trace},
+                                    {"--dot", flags.dot}}) {
     if (output.path.empty() || IsStream(output.path)) continue;
-    for (const Named& other : taken) {
+    for (const FlagAndPath& other : taken) {
       const bool newer_weights = output.flag == "--save" && other.flag != "--data";
       Require(other.path.empty() || newer_weights || !SameFile(output.path, other.path),
               "%s and %s name the same file, %s", other.flag, output.flag, output.path);

@@ -59,7 +59,7 @@ Words ToolWords(const std::string& tool, const fs::path& report, const Flags& fl
   const bool nsys = tool == "nsys";
   const auto name_of = [](std::string_view flag) { return flag.substr(0, flag.find('=')); };
   Words words = nsys ? Words{tool, "profile"} : Words{tool};
-  for (const std::string& ours : (nsys ? NsysFlags : NcuFlags)(!flags.window.empty())) {
+  for (const std::string& ours : (nsys ? NsysFlags : NcuFlags)(!flags.profiled_steps.empty())) {
     if (std::ranges::count(flags.tool_flags, name_of(ours), name_of) == 0) words.push_back(ours);
   }
   // Both tools expand % in a file's name.
@@ -87,7 +87,7 @@ std::string ChooseTool(const Flags& flags) {
   if (tool == "trace" && flags.tool == "auto") {
     Say("nsys is not on the PATH, so stepgraph writes its own trace");
   }
-  if (tool == "ncu" && flags.window.empty()) {
+  if (tool == "ncu" && flags.profiled_steps.empty()) {
     Warn("without --steps, ncu measures every kernel of every step, which can take hours");
   }
   return tool;
@@ -121,8 +121,8 @@ int RunToEnd(Words words) {
 Exit Profile(const Flags& flags) {
   Require(!flags.command.empty(),
           "profile needs a program: stepgraph profile [OPTIONS] -- COMMAND...");
-  const bool windowed = !flags.window.empty();
-  if (windowed) stepgraph::internal::ParseStepRange("--steps", flags.window);
+  const bool windowed = !flags.profiled_steps.empty();
+  if (windowed) stepgraph::internal::ParseStepRange("--steps", flags.profiled_steps);
   const std::string tool = ChooseTool(flags);
   const fs::path report = ReportPath(tool, flags.output);
   {
@@ -137,7 +137,7 @@ Exit Profile(const Flags& flags) {
     AppendForShell(&shown.append(name).append("="), value);
     shown += ' ';
   };
-  if (windowed) set("STEPGRAPH_PROFILE_STEPS", flags.window);
+  if (windowed) set("STEPGRAPH_PROFILE_STEPS", flags.profiled_steps);
   // Otherwise nsys waits only for a range whose name was registered, which PyTorch's cannot be.
   if (windowed && tool == "nsys") set("NSYS_NVTX_PROFILER_REGISTER_ONLY", "0");
   if (tool == "trace") set("STEPGRAPH_TRACE", report.string());

@@ -26,7 +26,7 @@ Exit CompareReports(const Flags& flags) {
 }
 
 Exit RenderReport(const Flags& flags) {
-  RequireDestinations(flags);
+  RequireWritableOutputs(flags);
   WriteReports(flags, Load(flags.reports.at(0)));
   return Exit::kSuccess;
 }

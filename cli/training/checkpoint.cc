@@ -15,11 +15,11 @@ constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
 
 // Of every tensor and metadata field that is ours and not the model's.
 constexpr std::string_view kPrefix = "stepgraph.";
-std::string Ours(const std::string& name) { return std::string(kPrefix) + name; }
+std::string Prefixed(const std::string& name) { return std::string(kPrefix) + name; }
 
 State AllTensors(const RunState& run) {
   State state = run.parameters.state();
-  for (const auto& [name, array] : run.optimizer.arrays()) state.Add(Ours(name), array);
+  for (const auto& [name, array] : run.optimizer.arrays()) state.Add(Prefixed(name), array);
   return state;
 }
 
@@ -45,18 +45,18 @@ void RequireNoOtherWeights(const Safetensors& file, const std::string& path, con
 void SaveCheckpoint(const std::string& path, const RunState& run) {
   // Hugging Face's loaders ask for "format".
   Metadata metadata = {{"format", "pt"},
-                       {Ours("format_version"), std::to_string(kFormatVersion)},
-                       {Ours("seed"), std::to_string(run.seed)},
-                       {Ours("step"), std::to_string(run.step)}};
+                       {Prefixed("format_version"), std::to_string(kFormatVersion)},
+                       {Prefixed("seed"), std::to_string(run.seed)},
+                       {Prefixed("step"), std::to_string(run.step)}};
   for (const Metadata& settings : {run.fixed, run.tunable}) {
-    for (const auto& [name, value] : settings) metadata[Ours(name)] = value;
+    for (const auto& [name, value] : settings) metadata[Prefixed(name)] = value;
   }
   SaveSafetensors(path, AllTensors(run), run.parameters.device(), metadata);
 }
 
 Checkpoint::Checkpoint(const std::string& path) : path_(path), file_(Open(path)) {
   Require(
-      file_.metadata().contains(Ours("format_version")),
+      file_.metadata().contains(Prefixed("format_version")),
       "%s is not a checkpoint, so there is no run to resume. To start from its weights, use --init",
       path);
   const auto number = [&](const char* name, std::int64_t least) {
@@ -92,7 +92,7 @@ void Checkpoint::Restore(const RunState& run) const {
 }
 
 std::string Checkpoint::Field(const std::string& name) const {
-  const auto found = file_.metadata().find(Ours(name));
+  const auto found = file_.metadata().find(Prefixed(name));
   return found != file_.metadata().end() ? found->second : "unset";
 }
 

@@ -34,7 +34,7 @@ Flags WithSeed(Flags flags, const std::optional<Checkpoint>& resumed) {
   return flags;
 }
 
-Device Prepare(const Flags& flags, const Ranks& ranks) {
+Device ConfigureOpsAndOpenDevice(const Flags& flags, const Ranks& ranks) {
   if (flags.threads) {
     SetCpuThreads(*flags.threads);
   } else if (ranks.count() > 1) {
@@ -83,7 +83,7 @@ Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& rank
     : ranks_(ranks),
       resumed_(OpenCheckpoint(flags)),
       flags_(WithSeed(flags, resumed_)),
-      model_(flags_, Prepare(flags, ranks)),
+      model_(flags_, ConfigureOpsAndOpenDevice(flags, ranks)),
       optimizer_(model_.setup.parameters, OptimizerOptions(flags)),
       loader_(model_.dataset().train, LoaderOptions(!flags.no_shuffle, ranks)),
       total_steps_(flags.steps.value_or(flags.epochs || usual_steps == 0
@@ -92,7 +92,7 @@ Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& rank
       step_(NewStep(StepOptions(flags_).mode)) {
   if (!flags.init.empty()) LoadWeights(flags.init, model_.setup.parameters);
   if (resumed_) {
-    const RunState run = Describe();
+    const RunState run = CheckpointState();
     resumed_->RequireSettings(run.fixed, ranks.rank() == 0 ? run.tunable : Metadata());
     resumed_->Restore(run);
     // The gradients of an unfinished window are the sum of all ranks'.
@@ -108,7 +108,7 @@ Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& rank
 // Ranks that were given other flags or files would drift apart without a sign.
 void Trainer::RequireSameRun() const {
   if (ranks_.count() == 1) return;
-  RunState run = Describe();
+  RunState run = CheckpointState();
   run.fixed.merge(run.tunable);
   run.fixed.insert(
       {{"seed", std::to_string(seed())},
@@ -147,8 +147,8 @@ Result Trainer::RunBatch(Step& step, std::int64_t number) {
   inputs.emplace_back(
       "lr", flags_.schedule == "cosine" ? CosineSchedule(peak, number, total_steps_) : peak);
   if (ranks_.count() > 1) inputs.emplace_back(kShare, loader_.share());
-  update_ = (number + 1) % flags_.accumulate == 0;
-  return flags_.accumulate > 1 ? step.Run(inputs, {{"update", update_}}) : step.Run(inputs);
+  update_due_ = (number + 1) % flags_.accumulate == 0;
+  return flags_.accumulate > 1 ? step.Run(inputs, {{"update", update_due_}}) : step.Run(inputs);
 }
 
 void Trainer::Body(StepContext& c) {
@@ -163,7 +163,7 @@ void Trainer::Body(StepContext& c) {
   });
   if (!has_loss_) return;
   const bool accumulating = flags_.accumulate > 1;
-  const bool updating = update_ && loss.requires_gradient();
+  const bool updating = update_due_ && loss.requires_gradient();
   if (loss.requires_gradient()) {
     Region(c.stream(), "backward",
            [&] { Backward(loss, accumulating ? Gradients::kAdd : Gradients::kReplace); });
@@ -232,7 +232,9 @@ double Trainer::Loss(const Result& result) const {
   return has_loss_ ? result.Value("loss") : std::numeric_limits<double>::quiet_NaN();
 }
 
-State Trainer::state() const { return model_.setup.parameters.state().Add(Describe().optimizer); }
+State Trainer::state() const {
+  return model_.setup.parameters.state().Add(CheckpointState().optimizer);
+}
 
 void Trainer::GatherState() const {
   if (ranks_.count() == 1 || flags_.accumulate == 1) return;
@@ -240,7 +242,7 @@ void Trainer::GatherState() const {
   if (ranks_.rank() > 0) model_.setup.parameters.ZeroGradients();
 }
 
-void Trainer::Save(const std::string& path) const { SaveCheckpoint(path, Describe()); }
+void Trainer::Save(const std::string& path) const { SaveCheckpoint(path, CheckpointState()); }
 
 std::int64_t Trainer::SkippedUpdates() const {
   return optimizer_.counts().ToHost<std::int64_t>().back();
@@ -263,7 +265,7 @@ RunInfo Trainer::Info() const {
   return run;
 }
 
-RunState Trainer::Describe() const {
+RunState Trainer::CheckpointState() const {
   const Parameters& parameters = model_.setup.parameters;
   RunState run{parameters, optimizer_.state(), seed(), next_step()};
   if (flags_.accumulate > 1) run.optimizer.Add(parameters.gradient_state());

@@ -79,7 +79,7 @@ void BindReports(nb::module_& module) {
   module.def("profile_command",
              [](const std::string& tool, const std::string& steps, const nb::bytes& output,
                 const std::vector<nb::bytes>& tool_flags, const std::vector<nb::bytes>& command) {
-               cli::Flags flags{.tool = tool, .window = steps, .output = Bytes(output)};
+               cli::Flags flags{.tool = tool, .profiled_steps = steps, .output = Bytes(output)};
                for (const nb::bytes& word : tool_flags) flags.tool_flags.push_back(Bytes(word));
                for (const nb::bytes& word : command) flags.command.push_back(Bytes(word));
                return Status(cli::Profile(flags));

@@ -47,11 +47,11 @@ double CostAt(std::int64_t size, const std::map<std::int64_t, double>& timed) {
 
 // Dynamic programming over the largest bucket of each prefix of the sizes.
 void Choose(const std::vector<Size>& sizes, double setup_us, int most, BucketAdvice& advice) {
-  struct Plan {
+  struct Choice {
     double us = INFINITY;
     std::vector<std::int64_t> buckets;
   };
-  std::vector<Plan> best(sizes.size() + 1);
+  std::vector<Choice> best(sizes.size() + 1);
   best[0].us = 0;
   for (int round = 0; round < std::min<int>(most, static_cast<int>(sizes.size())); ++round) {
     for (std::size_t end = sizes.size(); end > 0; --end) {

@@ -56,7 +56,8 @@ bool MovedBetweenPhases(const Json& before, const Json& after, const Rule& rule)
          std::log(phase == "idle" ? kSumRatioForIdle : rule.ratio);
 }
 
-std::string_view Judge(const Json& before, const Json& after, const Rule& rule, bool on_cpu) {
+std::string_view ClassifyChange(const Json& before, const Json& after, const Rule& rule,
+                                bool on_cpu) {
   const double was = TimeOf(before, rule);
   const double now = TimeOf(after, rule);
   const double change = std::abs(std::log(now / was));
@@ -115,7 +116,7 @@ void CompareShape(const std::string& name, const Json& before, const Json& after
     const double was = TimeOf(before, rule);
     const double now = TimeOf(after, rule);
     if (std::isnan(was) || std::isnan(now)) continue;
-    const std::string_view verdict = Judge(before, after, rule, on_cpu);
+    const std::string_view verdict = ClassifyChange(before, after, rule, on_cpu);
     result.regressed = result.regressed || verdict == "slower";
     rows.push_back({rule.phase, internal::DurationText(was), internal::DurationText(now),
                     was > 0 ? absl::StrFormat("%.2f", now / was) : "-", std::string(verdict)});
@@ -133,7 +134,7 @@ void CompareShape(const std::string& name, const Json& before, const Json& after
 Comparison Compare(const SavedReport& before, const SavedReport& after) {
   const Json old_report = internal::Parse(before);
   const Json new_report = internal::Parse(after);
-  return internal::Reading(before.name + " or " + after.name, [&] {
+  return internal::RejectIfDamaged(before.name + " or " + after.name, [&] {
     Comparison result{.text = Differences(old_report, new_report)};
     std::map<std::string, const Json*> unmatched = ShapesByName(old_report);
     std::string alone;

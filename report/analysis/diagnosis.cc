@@ -20,7 +20,7 @@ constexpr double kAsGoodAsBest = 1.05;
 constexpr double kNegligible = 0.05;  // Of a step.
 constexpr double kLaunchBound = 1.2;  // A speed-up.
 
-double Of(const Json& point, const std::string& measure, const char* part = "median") {
+double Measured(const Json& point, const std::string& measure, const char* part = "median") {
   return Number(At(point, "rounds", measure, part));
 }
 
@@ -40,10 +40,11 @@ class Curve {
     if (i + 1 < segments()) expected = std::max(expected, Exponent(i + 1));
     // A curve that is already bending upwards may be on its way to a square.
     if (i + 1 == segments() && expected > 1.15) expected = std::max(expected, 2.0);
-    const double at_least = Of(*points_[i + 1], phase_, "low") / Of(*points_[i], phase_, "high");
-    const bool matters =
-        phase_ != "dispatch" || Time(i + 1) - Time(i) > kNegligible * Of(*points_[i + 1], "step");
-    return matters && std::log(at_least / kCliff) > expected * Run(i);
+    const double at_least =
+        Measured(*points_[i + 1], phase_, "low") / Measured(*points_[i], phase_, "high");
+    const bool matters = phase_ != "dispatch" ||
+                         Time(i + 1) - Time(i) > kNegligible * Measured(*points_[i + 1], "step");
+    return matters && std::log(at_least / kCliff) > expected * LogWidth(i);
   }
 
   std::string Cliff(std::size_t i) const {
@@ -64,10 +65,11 @@ class Curve {
       changes.push_back(
           absl::StrFormat("memory goes from %.3g to %.3g MB", megabytes(before), megabytes(after)));
     }
-    if (Of(after, "preempted") - Of(before, "preempted") > 0.1 * (Time(i + 1) - Time(i))) {
+    if (Measured(after, "preempted") - Measured(before, "preempted") >
+        0.1 * (Time(i + 1) - Time(i))) {
       changes.push_back(absl::StrFormat("threads wait for a core %s a step, up from %s",
-                                        DurationText(Of(after, "preempted")),
-                                        DurationText(Of(before, "preempted"))));
+                                        DurationText(Measured(after, "preempted")),
+                                        DurationText(Measured(before, "preempted"))));
     }
     std::string cliff = absl::StrFormat(
         "There is a cliff in %s between %s %g and %g: it goes from %s to %s.", phase_, parameter_,
@@ -81,13 +83,13 @@ class Curve {
   std::string Growth() const {
     const std::size_t first = segments() > 2 ? (segments() - 1) / 2 : 0;
     double rise = 0;
-    double run = 0;
+    double width = 0;
     for (std::size_t i = first; i < segments(); ++i) {
       if (IsCliff(i)) continue;
-      rise += Exponent(i) * Run(i);
-      run += Run(i);
+      rise += Exponent(i) * LogWidth(i);
+      width += LogWidth(i);
     }
-    const double exponent = rise / run;
+    const double exponent = rise / width;
     if (!std::isfinite(exponent)) return "";
     const char* words = "does not grow";
     for (const auto& [least, description] : {std::pair(0.2, "grows less than linearly"),
@@ -99,12 +101,13 @@ class Curve {
     }
     const Json& last = *points_.back();
     const char* doubt = "";
-    if (exponent >= 0.2 && !(Of(last, phase_, "low") > Of(*points_[first], phase_, "high"))) {
-      doubt = std::isnan(Of(last, phase_, "low"))
+    if (exponent >= 0.2 &&
+        !(Measured(last, phase_, "low") > Measured(*points_[first], phase_, "high"))) {
+      doubt = std::isnan(Measured(last, phase_, "low"))
                   ? " Each point has too few samples to show its noise."
                   : " Noise could explain that.";
     }
-    if (phase_ == "dispatch" && Time(segments()) < kNegligible * Of(last, "step")) {
+    if (phase_ == "dispatch" && Time(segments()) < kNegligible * Measured(last, "step")) {
       return absl::StrFormat("dispatch is too short to matter: %s at %s %g, exponent %.2f.",
                              DurationText(Time(segments())), parameter_, Value(segments()),
                              exponent);
@@ -115,9 +118,9 @@ class Curve {
 
  private:
   double Value(std::size_t i) const { return Number(At(*points_[i], "value")); }
-  double Time(std::size_t i) const { return Of(*points_[i], phase_); }
-  double Run(std::size_t i) const { return std::log(Value(i + 1) / Value(i)); }
-  double Exponent(std::size_t i) const { return std::log(Time(i + 1) / Time(i)) / Run(i); }
+  double Time(std::size_t i) const { return Measured(*points_[i], phase_); }
+  double LogWidth(std::size_t i) const { return std::log(Value(i + 1) / Value(i)); }
+  double Exponent(std::size_t i) const { return std::log(Time(i + 1) / Time(i)) / LogWidth(i); }
 
   const Points& points_;
   const std::string& parameter_;
@@ -125,7 +128,7 @@ class Curve {
 };
 
 std::string BestBatch(const Points& points) {
-  const auto per_sample = [](const Json* point) { return Of(*point, "sample"); };
+  const auto per_sample = [](const Json* point) { return Measured(*point, "sample"); };
   const Json* best = *std::ranges::min_element(points, {}, per_sample);
   if (std::isnan(per_sample(best))) return "";
   const Json* smallest = *std::ranges::find_if(points, [&](const Json* point) {
@@ -181,7 +184,7 @@ std::vector<std::string> Diagnose(const std::string& parameter, const Json& all)
                                          Text(At(point, "error"))));
       continue;
     }
-    if (!(Of(point, "step", "high") <= (1 + kWideInterval) * Of(point, "step"))) {
+    if (!(Measured(point, "step", "high") <= (1 + kWideInterval) * Measured(point, "step"))) {
       noisy.push_back(value);
     }
     if (Number(At(point, "value")) > 0) points.push_back(&point);
@@ -189,7 +192,7 @@ std::vector<std::string> Diagnose(const std::string& parameter, const Json& all)
   std::ranges::sort(points, {}, [](const Json* point) { return Number(At(*point, "value")); });
   if (points.size() > 1) {
     // Without a graph, the one-off cost is the first call, where frameworks compile.
-    const char* once = std::isnan(Of(*points.front(), "capture")) ? "warmup" : "capture";
+    const char* once = std::isnan(Measured(*points.front(), "capture")) ? "warmup" : "capture";
     const std::vector<Curve> curves = {
         {points, parameter, "execute"}, {points, parameter, once}, {points, parameter, "dispatch"}};
     for (const Curve& curve : curves) {

@@ -32,7 +32,9 @@ Figures OwnFigures(const Timings& timings) {
           {"host_us", median(Phase::kLoop) + median(Phase::kFeed) + median(Phase::kDispatch)}};
 }
 
-double Pace(const Figures& rank) { return std::max(rank.at("computation_us"), rank.at("host_us")); }
+double BusyTime(const Figures& rank) {
+  return std::max(rank.at("computation_us"), rank.at("host_us"));
+}
 
 std::string Range(const std::vector<Figures>& ranks, const std::string& figure) {
   const auto [least, most] =
@@ -41,20 +43,21 @@ std::string Range(const std::vector<Figures>& ranks, const std::string& figure) 
 }
 
 std::string NameStraggler(std::vector<Figures>& ranks) {
-  const auto slowest = std::ranges::max_element(ranks, {}, Pace);
-  std::vector<double> paces;
+  const auto slowest = std::ranges::max_element(ranks, {}, BusyTime);
+  std::vector<double> others;
   for (Figures& rank : ranks) {
     rank["straggler"] = 0;
-    if (&rank != &*slowest) paces.push_back(Pace(rank));
+    if (&rank != &*slowest) others.push_back(BusyTime(rank));
   }
-  std::ranges::sort(paces);
-  const double usual = paces[paces.size() / 2];
-  if (Pace(*slowest) <= kStraggling * usual) return "No rank holds the others up.";
+  std::ranges::sort(others);
+  const double usual = others[others.size() / 2];
+  if (BusyTime(*slowest) <= kStraggling * usual) return "No rank holds the others up.";
   (*slowest)["straggler"] = 1;
   return absl::StrFormat(
       "Rank %d is a straggler: its %s takes %s a step, where the others need %s.",
-      slowest - ranks.begin(), Pace(*slowest) == slowest->at("host_us") ? "host" : "computation",
-      DurationText(Pace(*slowest)), DurationText(usual));
+      slowest - ranks.begin(),
+      BusyTime(*slowest) == slowest->at("host_us") ? "host" : "computation",
+      DurationText(BusyTime(*slowest)), DurationText(usual));
 }
 
 }  // namespace

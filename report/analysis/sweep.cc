@@ -135,7 +135,7 @@ std::vector<internal::Rows> internal::SweepRows(const Json& report) {
 std::string SweepText(const SavedReport& saved) {
   const Json report = internal::Parse(saved);
   Require(report.contains("points"), "%s is no sweep", saved.name);
-  return internal::Reading(saved.name, [&] {
+  return internal::RejectIfDamaged(saved.name, [&] {
     std::string text = internal::Wrapped(internal::Text(At(report, "name")) + " on " +
                                              internal::Text(At(report, "environment", "device")),
                                          0);

@@ -33,7 +33,7 @@ std::optional<double> BreakEven(const KeyStats& stats) {
   return saved > 0 ? std::ceil(cost / saved) : std::numeric_limits<double>::infinity();
 }
 
-std::pair<Verdict, std::string> Decide(const KeyStats& stats, const Timings& timings) {
+std::pair<Verdict, std::string> FindBottleneck(const KeyStats& stats, const Timings& timings) {
   if (timings.steps < kFewestSteps) {
     return {Verdict::kUnknown,
             absl::StrFormat("it takes %d steps after the warm-up to tell", kFewestSteps)};
@@ -95,7 +95,7 @@ std::string_view Name(Verdict verdict) {
 
 KeySummary internal::Judge(const KeyStats& stats) {
   KeySummary key{.stats = stats, .break_even = BreakEven(stats)};
-  std::tie(key.verdict, key.advice) = Decide(key.stats, key.usual());
+  std::tie(key.verdict, key.advice) = FindBottleneck(key.stats, key.usual());
   return key;
 }
 

@@ -46,8 +46,8 @@ Json Parse(const SavedReport& report) {
     return Json::parse(text, shallow, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   };
   const bool wide = report.json.starts_with("\xFF\xFE") || report.json.starts_with("\xFE\xFF");
-  Json json =
-      Reading(report.name, [&] { return wide ? parse(Utf16(report.json)) : parse(report.json); });
+  Json json = RejectIfDamaged(
+      report.name, [&] { return wide ? parse(Utf16(report.json)) : parse(report.json); });
   const Json& schema = At(json, "schema");
   Require(schema.is_number() && schema >= 1, "%s is not a stepgraph report: it has no schema",
           report.name);

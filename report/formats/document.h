@@ -36,7 +36,7 @@ std::string Text(const Json& value);
 
 // Calls `use`, and refuses the report if that trips over a field of the wrong kind.
 template <typename Use>
-auto Reading(const std::string& name, const Use& use) {
+auto RejectIfDamaged(const std::string& name, const Use& use) {
   try {
     return use();
   } catch (const Json::exception& error) {

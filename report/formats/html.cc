@@ -210,5 +210,6 @@ std::string Page(const Json& report) {
 }  // namespace stepgraph::internal
 
 std::string stepgraph::ToHtml(const SavedReport& report) {
-  return internal::Reading(report.name, [&] { return internal::Page(internal::Parse(report)); });
+  return internal::RejectIfDamaged(report.name,
+                                   [&] { return internal::Page(internal::Parse(report)); });
 }

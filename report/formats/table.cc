@@ -35,7 +35,7 @@ constexpr std::array kLines = {
     Line{"", Phase::kIdle, "between steps, copies included"},
 };
 
-std::string Once(const KeyStats& stats) {
+std::string OneOffCosts(const KeyStats& stats) {
   const auto part = [&](Phase phase) {
     return absl::StrFormat("%s %s", Name(phase), DurationText(stats.setup_us[phase]));
   };
@@ -75,7 +75,7 @@ void PrintKey(std::ostream& out, const KeySummary& key, double queue_uncertainty
   out << ", " << Counted(stats.replays, "replay") << ", "
       << Counted(stats.eager_steps, "eager step") << '\n';
   if (!stats.eager_reason.empty()) out << Wrapped("why eager: " + stats.eager_reason, 2);
-  out << "  " << Once(stats) << '\n';
+  out << "  " << OneOffCosts(stats) << '\n';
   if (stats.graph.steps > 0) out << Table(stats.graph, /*eager=*/false, queue_uncertainty);
   if (stats.eager.steps > 0) out << Table(stats.eager, /*eager=*/true, queue_uncertainty);
   if (key.break_even) {

@@ -38,10 +38,10 @@ class Loader {
   std::int64_t Rows(std::int64_t number) const;
 
  private:
-  std::int64_t Length(const Column& column, std::span<const std::size_t> samples) const;
+  std::int64_t PaddedLength(const Column& column, std::span<const std::size_t> samples) const;
   std::span<const std::size_t> Shard(std::span<const std::size_t> batch);
-  std::int64_t Weight(std::span<const std::size_t> samples) const;
-  void Order(std::int64_t epoch);
+  std::int64_t LossTerms(std::span<const std::size_t> samples) const;
+  void SetOrderOfEpoch(std::int64_t epoch);
 
   const Split& split_;
   Options options_;

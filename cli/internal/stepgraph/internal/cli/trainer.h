@@ -55,7 +55,7 @@ class Trainer {
   void AllReduce(const Stream& stream, const Tensor& tensor) const;
   void RequireSameRun() const;
 
-  RunState Describe() const;
+  RunState CheckpointState() const;
   Loader::Options LoaderOptions(bool shuffle, const Ranks& ranks = {}) const;
 
   Ranks ranks_;
@@ -65,7 +65,7 @@ class Trainer {
   Optimizer optimizer_;
   Loader loader_;
   std::int64_t total_steps_;
-  bool update_ = true;  // Whether this step ends a window of accumulation.
+  bool update_due_ = true;  // Whether this step ends a window of accumulation.
   bool has_loss_ = false;
   Step step_;
 };

@@ -16,7 +16,7 @@ using stepgraph::internal::Printable;
 void Say(std::string_view line);
 void Warn(std::string_view line);
 // From now on, lines say which rank they are from.
-void SpeakAsRank(int rank);
+void PrefixLinesWithRank(int rank);
 
 // Shows a line that the next one replaces, if standard error is a terminal. An empty one clears it.
 void ShowStatus(std::string_view line);

@@ -57,7 +57,7 @@ struct Flags {
   std::vector<std::string> reports;  // To read.
 
   std::string tool = "auto";
-  std::string window;
+  std::string profiled_steps;  // "A:B"
   std::string output;
   std::vector<std::string> tool_flags;
   std::vector<std::string> command;

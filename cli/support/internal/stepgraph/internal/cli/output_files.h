@@ -9,7 +9,7 @@ namespace stepgraph::cli {
 
 // Throws, before any work is done, if an output cannot be written or would replace an input or
 // another output.
-void RequireDestinations(const Flags& flags);
+void RequireWritableOutputs(const Flags& flags);
 
 // As JSON and as HTML, as far as the flags ask.
 void WriteReports(const Flags& flags, const SavedReport& report);
