@@ -20,7 +20,7 @@ cli_host = static_library(
   'data/file_provider.cc',
   'data/generating_provider.cc',
   'data/idx.cc',
-  'data/image_layout.cc',
+  'data/image_axes.cc',
   'data/loader.cc',
   'data/npy.cc',
   'data/npz.cc',

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "image_layout.h"
+#include "image_axes.h"
 #include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/cli/provider.h"
 #include "stepgraph/internal/elements.h"

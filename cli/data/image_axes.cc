@@ -1,4 +1,4 @@
-#include "image_layout.h"
+#include "image_axes.h"
 
 #include "stepgraph/internal/require.h"
 
