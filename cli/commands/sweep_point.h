@@ -10,7 +10,14 @@
 
 namespace stepgraph::cli {
 
-// Measures one value of a sweep, a round at a time, always on the same batch.
+// Measures one value of a sweep, with a model of its own and always on the same batch. sweep.cc
+// calls Round on each point in turn, until all are settled or the time is up. A round adds one
+// sample of each measure to SweepPoint::rounds, in three stages:
+//   1. It drops the graph and captures it again, to time the set-up.
+//   2. It runs a burst of replays, then one of eager steps, to time what a training loop would see.
+//   3. It runs one step of each kind behind a kernel that blocks the device until the host has
+//      queued the whole step. That gives the time without launch gaps, which reports call "gated".
+// Steps in a burst are not independent, so the confidence intervals are over rounds, not steps.
 class PointRunner {
  public:
   PointRunner(const Flags& flags, SweepPoint& point);

@@ -8,7 +8,11 @@
 #include "stepgraph/report/export.h"
 #include "stepgraph/report/saved.h"
 
-// The parts of a JSON report, for those who write and read one.
+// The JSON report is the one format that is read back. It has a heading, and then either "shapes"
+// (a run: one for each key) or "points" (a sweep: a shape for each value, with its "rounds").
+// The page, the comparison and a sweep's tables are made from the JSON alone, so they also work on
+// files that an earlier version saved. A reader therefore takes a missing time for null, and null
+// for NaN, which means "not measured". A run's table and its CSV rows do not go through the JSON.
 namespace stepgraph::internal {
 
 using Json = nlohmann::ordered_json;

@@ -10,6 +10,12 @@
 
 #include "stepgraph/graph_cache/ledger.h"
 
+// A Ledger only holds measurements. Summarize copies them into a Summary and interprets them: for
+// each key, what limits its steps, when its capture pays off, and how much its times drift. Nothing
+// here waits for a device or runs work on one, and a Summary may outlive its ledger.
+//
+//   Ledger -> Summarize -> Summary -> operator<<, a table
+//                                  -> ToJson (export.h) -> ToHtml, Compare (saved.h)
 namespace stepgraph {
 
 // What limits a key's steps. docs/timing.md gives the rules.

@@ -8,6 +8,13 @@
 
 #include "stepgraph/internal/cli/source.h"
 
+// Data reaches a step through four stages, all on the host:
+//   source.h    opens a file or a folder as named Arrays, in the dtypes that they were stored in.
+//   provider.h  answers a workload's requests (Setup::Images, Labels, ...): it finds and validates
+//               an array for each, or generates one, and adds it to the Dataset as a Column.
+//   dataset.h   holds the columns of the training and the test samples, and shares ownership of
+//               the arrays' memory. A column only describes how its array is to be converted.
+//   loader.h    shuffles, converts and pads one batch at a time, and returns it as a step's inputs.
 namespace stepgraph::cli {
 
 // One input of the step, for all samples.

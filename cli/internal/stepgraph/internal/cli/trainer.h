@@ -14,7 +14,16 @@
 
 namespace stepgraph::cli {
 
-// A model with its optimizer, its batches and its Step: what every command drives.
+// The training driver behind train, sweep, check and graph. It owns the Model (a workload with its
+// dataset on the host and its parameters on the device), the Optimizer, a Loader and a Step.
+//
+// Construction builds these from the flags, then loads --init or --resume. Each Run loads a batch
+// and hands it to the Step, which returns once the work is queued. Body (forward, backward,
+// all-reduce, update) runs only for eager steps and recordings, so whatever changes between
+// steps enters as an input, like the learning rate, or as part of the key, like `update_due_`.
+//
+// The batch, the learning rate and the random draws follow from the seed and the step's number,
+// which is why a run can resume. Under mpirun each rank has a Trainer with all of the weights.
 class Trainer {
  public:
   // `usual_steps` applies if the flags give no length; 0 means one epoch.
