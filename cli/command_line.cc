@@ -69,10 +69,9 @@ class FlagGroup {
 
   void Repeated(const std::string& name, const std::string& value, std::vector<std::string>& target,
                 const std::string& help) {
-    Add(name, value, help, [](const std::string& /*last*/) {
-    })->each([&target](const std::string& text) {
-        target.push_back(text);
-      })->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+    CLI::Option* option = Add(name, value, help, [](const std::string& /*last*/) {});
+    option->each([&target](const std::string& text) { target.push_back(text); });
+    option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
 
   void Switch(const std::string& name, bool& target, const std::string& help) {
@@ -154,8 +153,7 @@ Exit Run(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
   app.footer(
       "Exit status: 0; 1 if check or compare finds something; 2 for bad usage or input; 3 for a "
-      "failure "
-      "while running.");
+      "failure while running.");
   Flags flags;
 
   CLI::App& train = AddWorkloadCommand(

@@ -22,13 +22,14 @@ struct Listed {
 
 bool IsStamp(const Node& node) { return node.name.ends_with("RegionStamp"); }
 
-// The nodes without the stamps that mark the regions. A stamp begins the next region if that is
-// as deep as those now open, and otherwise ends one.
+// Labels each node with its regions, and drops the stamps: the kernels that time where a region
+// begins or ends. A stamp begins the next region if that is as deep as those now open, and
+// otherwise ends one. A node that depended on a stamp inherits the stamp's dependencies.
 std::vector<Listed> WithRegions(const std::vector<Node>& nodes,
                                 const std::vector<RegionTime>& regions) {
   std::vector<Listed> listed;
-  std::vector<std::set<std::size_t>> last_listed(
-      nodes.size());  // The listed nodes that end each node.
+  // For each node, its own index in `listed`; for a stamp, those of the nodes that it follows.
+  std::vector<std::set<std::size_t>> last_listed(nodes.size());
   std::vector<const RegionTime*> open;
   auto next = regions.begin();
   for (std::size_t i = 0; i < nodes.size(); ++i) {
@@ -106,6 +107,7 @@ Exit ListGraph(Flags flags) {
   flags.regions = true;
   Trainer trainer(flags);
   Step& step = trainer.step();
+  // A warm-up and a capture, of the first step that updates the weights.
   for (int call = 0; call < 2; ++call) trainer.RunBatch(step, flags.accumulate - 1);
   Require(step.graph() != nullptr, "there is no graph to list, as the step runs eagerly");
   const std::vector<Node> nodes = step.graph()->impl().Nodes();

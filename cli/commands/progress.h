@@ -5,8 +5,7 @@
 
 namespace stepgraph::cli {
 
-// Follows training on standard error: a bar on a terminal, and a line for an epoch at most every
-// second.
+// On standard error, shows a bar if that is a terminal, and epochs' losses, at most one a second.
 class Progress {
  public:
   Progress(std::int64_t first_step, std::int64_t total_steps, std::int64_t steps_per_epoch);
@@ -14,7 +13,7 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // Step `step`, counted from 1, has finished. A workload without a loss has no weight.
+  // Notes a finished step, counted from 1. `weight` is its samples, or 0 if there is no loss.
   void Add(std::int64_t step, double loss, std::int64_t weight);
 
   // Over the latest epoch, or as much of it as has run; NaN if there is no loss.

@@ -90,7 +90,7 @@ void MeasureTogether(const Flags& flags, const std::string& parameter,
   if (!runners.empty()) run = runners.front().trainer().Info();
 }
 
-// What two events with nothing between them read.
+// The microseconds that two events measure with no work between them.
 double TimerOverhead(Device device) {
   Event start(device, Event::Kind::kTiming);
   Event end(device, Event::Kind::kTiming);
@@ -137,8 +137,7 @@ Exit RunSweep(const Flags& flags) {
       stepgraph::internal::UnderProfiler()
           ? "A profiler is attached, so there are no gated times, and the rest are no benchmark."
           : absl::StrFormat("A step includes its copies. Gated times are the device's without "
-                            "launch gaps, with its cache %s. "
-                            "Timing nothing reads %s.",
+                            "launch gaps, with its cache %s. Timing nothing reads %s.",
                             flags.cold_cache ? "flushed" : "warm",
                             DurationText(TimerOverhead(device))));
   const auto ungated = [](const SweepPoint& point) {

@@ -22,11 +22,10 @@ constexpr int kLongestBurst = 1000;
 constexpr std::size_t kFewestRoundsToSettle = 5;
 constexpr double kTightEnough = 0.02;
 constexpr double kLongestBlockUs = 200'000;
-// Over twice the last-level cache of any current GPU.
+// --cold-cache overwrites this much, which is meant to far exceed a GPU's last-level cache.
 constexpr std::size_t kFlushBytes = 256 << 20;
 
-// How long this process's threads have been ready to run and had no core; NaN if Linux does not
-// say.
+// How long this process's threads have waited for a core so far; NaN if Linux does not say.
 double PreemptedMicroseconds() {
   double total = NAN;
   std::error_code ignored;
@@ -78,8 +77,8 @@ PointRunner::PointRunner(const Flags& flags, SweepPoint& point)
   point_.memory_bytes = trainer_.step().temporary_bytes();
   const State state = trainer_.state();
   for (const NamedArray& entry : state.arrays()) point_.memory_bytes += entry.array.bytes();
-  point_.memory_bytes +=
-      static_cast<std::size_t>(trainer_.model().setup.parameters.count()) * sizeof(float);
+  const auto gradients = static_cast<std::size_t>(trainer_.model().setup.parameters.count());
+  point_.memory_bytes += gradients * sizeof(float);
 }
 
 void PointRunner::Round() {
@@ -97,7 +96,8 @@ void PointRunner::Round() {
   flush_ = {};
 }
 
-// Each on an idle device, so that none of it is timed beside a step.
+// After Invalidate, the three calls are a warm-up, the capture, and the audit. The device is
+// drained after each, so that no earlier step runs while they are timed.
 void PointRunner::TimeCapture() {
   Step& step = trainer_.step();
   step.Invalidate();
@@ -115,7 +115,7 @@ void PointRunner::TimeCapture() {
   Add("audit", records_[2].us[Phase::kAudit]);
 }
 
-// With the queue kept full, and copies included: what a training loop would see.
+// Times steps with the queue kept full and their copies included.
 void PointRunner::TimeBurst(Step& step, const std::string& prefix) {
   records_.clear();
   const double preempted = PreemptedMicroseconds();
@@ -129,8 +129,8 @@ void PointRunner::TimeBurst(Step& step, const std::string& prefix) {
   Add(prefix + "execute", PhaseMedian(records_, Phase::kExecute));
 }
 
-// The device is held until the host has queued the whole step, so its time has no launch gaps. The
-// gate opens on a timer, so it cannot hang, and a step that it did not outlast is not counted.
+// The blocking kernel ends on a timer, set from the host's times in the last burst, so it cannot
+// hang. If the step started before the host had queued all of it, its time is not counted.
 void PointRunner::TimeWithoutLaunchGaps(Step& step, const std::string& prefix) {
   const double host_us = PhaseMedian(records_, Phase::kFeed) + PhaseMedian(records_, Phase::kLoop) +
                          point_.rounds[prefix + "dispatch"].back();
@@ -164,7 +164,7 @@ void PointRunner::Finish() {
   point_.stats.batch = batch_;
 }
 
-// The device's, so that a simulated one is swept in its own time.
+// Asks the device for the host's clock, so that the simulator can substitute its virtual one.
 double PointRunner::Now() const { return eager_.stream().device().impl().NowMicroseconds(); }
 
 }  // namespace stepgraph::cli

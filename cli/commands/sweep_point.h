@@ -23,7 +23,7 @@ class PointRunner {
   PointRunner(const Flags& flags, SweepPoint& point);
 
   void Round();
-  // Whether more rounds would add little.
+  // Whether the confidence intervals are narrow enough to stop.
   bool settled() const;
   // Puts the statistics of all rounds into the point.
   void Finish();
@@ -45,11 +45,11 @@ class PointRunner {
   std::int64_t batch_;
   Trainer trainer_;
   Step eager_;
-  Step blocker_;
+  Step blocker_;  // Overwrites flush_, then keeps the device busy for block_us_.
   double block_us_ = 0;
   DeviceBuffer flush_;
   Distribution first_warmup_;
-  std::vector<StepRecord> records_;  // Since they were last cleared.
+  std::vector<StepRecord> records_;  // The steps that have finished in the current stage.
   double burst_us_;
   int burst_steps_;
 };

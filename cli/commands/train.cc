@@ -68,7 +68,7 @@ class CsvLog {
   std::ofstream file_;
 };
 
-// Ranks learn of each other's interrupts through the next step.
+// Ranks must all stop after the same step, so each step tells them whether any was interrupted.
 bool ShouldStop(const Ranks& ranks) {
   if (ranks.count() == 1) return Interrupt::requested();
   ranks.impl()->wants_to_stop = Interrupt::requested();
@@ -88,7 +88,7 @@ void RunSteps(const Flags& flags, Trainer& trainer) {
   trainer.step().Drain();
 }
 
-// The same, and notes each step.
+// RunSteps, with each finished step added to the CSV file, the loss curve and the progress bar.
 void RunAndLog(const Flags& flags, Trainer& trainer, CsvLog& csv, RunInfo& run) {
   const std::int64_t first = trainer.next_step();
   if (first >= trainer.total_steps()) {
@@ -123,7 +123,7 @@ void RunAndLog(const Flags& flags, Trainer& trainer, CsvLog& csv, RunInfo& run) 
   if (trainer.has_loss()) run.metrics["train_loss"] = progress.mean_loss();
 }
 
-// Unasked, advice is given only where it would gain something.
+// Without --advise-buckets, advice is given only if it would have saved over 5% of the time.
 void AddBucketAdvice(const Flags& flags, Summary& summary) {
   constexpr int kUsualBuckets = 4;
   const std::optional<BucketAdvice> advice =
@@ -138,7 +138,7 @@ void AddBucketAdvice(const Flags& flags, Summary& summary) {
   }
 }
 
-// One output that fails does not cost the others.
+// So that one output that fails does not lose the others. Throws the first error, at the end.
 void RunAllDespiteErrors(std::initializer_list<std::function<void()>> tasks) {
   std::exception_ptr failure;
   for (const std::function<void()>& task : tasks) {
@@ -152,7 +152,7 @@ void RunAllDespiteErrors(std::initializer_list<std::function<void()>> tasks) {
   if (failure) std::rethrow_exception(failure);
 }
 
-// Brings together on rank 0 what it will write. Returns the trace, if one is wanted.
+// Every rank must call this, to send rank 0 what it will write. Returns the trace, if wanted.
 std::string GatherOnFirstRank(const Flags& flags, Trainer& trainer, Summary& summary,
                               RunInfo& run) {
   if (!flags.save.empty()) trainer.GatherState();
@@ -160,7 +160,7 @@ std::string GatherOnFirstRank(const Flags& flags, Trainer& trainer, Summary& sum
   return flags.trace.empty() ? "" : TraceOfRanks(trainer.ranks(), trainer.step().ledger());
 }
 
-// Of all ranks, the first alone writes files and prints.
+// Rank 0, or the only process. It alone writes files, evaluates the model and prints the report.
 Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
   RequireWritableOutputs(flags);
   Trainer trainer(flags, 0, ranks);
@@ -181,9 +181,7 @@ Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
   const std::string trace = GatherOnFirstRank(flags, trainer, summary, run);
   if (ranks.count() == 1) AddBucketAdvice(flags, summary);
   RunAllDespiteErrors({[&] {
-                         if (!flags.save.empty()) {
-                           trainer.Save(flags.save);
-                         }
+                         if (!flags.save.empty()) trainer.Save(flags.save);
                        },
                        [&] { csv.Close(); },
                        [&] {

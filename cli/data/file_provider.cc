@@ -175,16 +175,13 @@ class FileProvider final : public Provider {
     return split.columns.emplace_back(make(stored, array)).sample;
   }
 
-  // The one of these names that the file has, in any case.
+  // The stored name that matches one of `names`, ignoring case. Throws if several do.
   std::optional<std::string> Pick(std::initializer_list<std::string> names) const {
     std::optional<std::string> found;
     for (const auto& entry : arrays_) {
       const std::string& stored = entry.first;
-      if (std::ranges::none_of(names, [&](const std::string& name) {
-            return absl::EqualsIgnoreCase(name, stored);
-          })) {
-        continue;
-      }
+      const auto matches = [&](const auto& name) { return absl::EqualsIgnoreCase(name, stored); };
+      if (std::ranges::none_of(names, matches)) continue;
       if (found) Reject("%s is ambiguous: it has both \"%s\" and \"%s\"", path_, *found, stored);
       found = stored;
     }
@@ -208,10 +205,8 @@ class FileProvider final : public Provider {
     const ArrayView& view = array.view;
     if (!stepgraph::internal::IsFloating(view.dtype)) return;
     for (std::int64_t i = 0; i < view.shape.elements(); ++i) {
-      if (std::isfinite(
-              static_cast<float>(ElementAt(view.data, view.dtype, static_cast<std::size_t>(i))))) {
-        continue;
-      }
+      const double value = ElementAt(view.data, view.dtype, static_cast<std::size_t>(i));
+      if (std::isfinite(static_cast<float>(value))) continue;
       Warn(absl::StrFormat("%s: sample %d of \"%s\" is not finite", path_,
                            i / SampleShape(array).elements(), stored));
       return;

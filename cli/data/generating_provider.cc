@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::int64_t kFewestSamples = 2048;
 
-// All numbers come straight from the generator, whose sequence is the same in every library.
+// Uses no std:: distribution, as only the engines' output is the same in every standard library.
 class GeneratingProvider final : public Provider {
  public:
   GeneratingProvider(std::uint64_t seed, std::int64_t batch)
@@ -31,7 +31,7 @@ class GeneratingProvider final : public Provider {
     return Features(name, generated);
   }
 
-  // Each class shifts the first features by a pattern of its own.
+  // To make the labels learnable, each class mixes a pattern of its own into the features.
   void Labels(const std::string& name, std::int64_t classes) override {
     dataset.labels = name;
     const std::span<std::int64_t> labels = Add<std::int64_t>(name, {});
@@ -47,7 +47,7 @@ class GeneratingProvider final : public Provider {
     }
   }
 
-  // Each target shifts all of its sample's first features.
+  // To make the targets learnable, each pulls its sample's features towards its own level.
   void Targets(const std::string& name, double least, double most) override {
     const std::span<float> targets = Add<float>(name, {});
     const std::size_t width = features_.size() / targets.size();
@@ -107,7 +107,7 @@ class GeneratingProvider final : public Provider {
   std::mt19937_64 random_;
   std::int64_t batch_;
   std::int64_t batches_;
-  std::span<float> features_;
+  std::span<float> features_;  // The first column of features that was asked for.
 };
 
 }  // namespace

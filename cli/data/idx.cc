@@ -100,7 +100,7 @@ std::string NormalizedName(const fs::path& path) {
   return name;
 }
 
-// Which array the file holds, or empty.
+// "x", "y", "x_test" or "y_test", going by the file's name; empty if it is none of these.
 std::string ArrayName(const fs::path& path) {
   const std::string stem = NormalizedName(path);
   const auto has = [&](const char* part) { return stem.find(part) != std::string::npos; };

@@ -10,8 +10,7 @@ ImageAxes ReadAsImage(const Shape& sample, const std::string& channels) {
           "a sample is %s, and an image needs a height and a width, with or without channels",
           sample.ToString());
   const auto usual_channels = [](std::int64_t size) { return size == 1 || size == 3 || size == 4; };
-  // PyTorch's order, unless only Keras's makes sense: colours at the end, and too many at the
-  // front.
+  // Assume PyTorch's [C, H, W], unless only Keras's [H, W, C] gives a likely number of channels.
   const bool could_be_last = usual_channels(sample[2]);
   const bool plainly_last = could_be_last && sample[0] >= 16;
   const bool last = channels == "auto"

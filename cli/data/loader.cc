@@ -34,13 +34,13 @@ void Convert(const Column& column, const std::byte* from, std::size_t count, T* 
   }
 }
 
-// Whether consecutive samples are a batch as they lie.
+// Whether consecutive samples, just as they are stored, already form a batch that a step can take.
 bool NeedsNoCopy(const Column& column) {
   return column.array.view.dtype == column.dtype && !column.filler && !column.spans &&
          !(column.channels_first && column.sample[-1] > 1);
 }
 
-// Writes the samples `width` elements apart.
+// Copies the samples to rows of `width` elements: converted, with channels last, and padded.
 template <typename T>
 void Gather(const Column& column, std::span<const std::size_t> samples, std::size_t width, T* to) {
   const ArrayView& source = column.array.view;
@@ -129,15 +129,14 @@ std::span<const std::size_t> Loader::Shard(std::span<const std::size_t> batch) {
   };
   auto shard = of(static_cast<std::size_t>(options_.rank));
   share_ = static_cast<double>(LossTerms(shard)) / static_cast<double>(LossTerms(batch));
-  // A mean over nothing would be NaN, so a rank with no share repeats another's work for nothing.
+  // A mean over no terms would be NaN, so such a rank computes another's shard, with a share of 0.
   for (std::size_t other = 0; LossTerms(shard) == 0 && other < std::min(ranks, batch.size());
        ++other)
     shard = of(other);
   return shard;
 }
 
-// How many terms the samples add to a mean loss: one each, or one for each token that is not
-// padding.
+// How many terms the samples add to a mean loss: one each, or one for each target token.
 std::int64_t Loader::LossTerms(std::span<const std::size_t> samples) const {
   const auto targets =
       std::ranges::find(split_.columns, std::optional(kIgnoredLabel), &Column::filler);
@@ -166,7 +165,7 @@ std::int64_t Loader::PaddedLength(const Column& column,
   return column.spans ? column.sample[0] : longest;
 }
 
-// std::shuffle differs between libraries, and a checkpoint must resume with any.
+// Shuffles by hand: std::shuffle differs between standard libraries, and a resumed run must not.
 void Loader::SetOrderOfEpoch(std::int64_t epoch) {
   if (std::exchange(ordered_epoch_, epoch) == epoch) return;
   std::iota(order_.begin(), order_.end(), 0);

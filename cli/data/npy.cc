@@ -76,7 +76,7 @@ void ToRowMajor(std::byte* to, const std::byte* from, const ArrayView& array) {
   std::int64_t offset = 0;
   for (std::int64_t i = 0; i < array.shape.elements(); ++i) {
     std::memcpy(to + i * size, from + offset, static_cast<std::size_t>(size));
-    // Counts on, with the last axis fastest.
+    // Advances `index` in row-major order, and `offset` to that element of the column-major source.
     for (std::size_t axis = dims.size(); axis-- > 0;) {
       offset += steps[axis];
       if (++index[axis] < dims[axis]) break;

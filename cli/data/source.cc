@@ -54,7 +54,7 @@ Format FormatOf(const fs::path& path) {
   const std::string start = file.Read(0, std::min<std::uint64_t>(file.size(), 9));
   if (start.starts_with("\x93NUMPY")) return Format::kNpy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
-  // The length of its header ends in a zero byte, which no text has.
+  // Safetensors starts with a 64-bit length, whose high byte is zero (as no text's is), then JSON.
   if (start.size() == 9 && start[7] == '\0' && start[8] == '{') return Format::kSafetensors;
   const std::string extension = Extension(path);
   if (extension == ".safetensors") return Format::kSafetensors;
@@ -83,8 +83,7 @@ std::shared_ptr<std::byte> AllocateExpanded(std::uint64_t bytes, std::uint64_t s
                                             const std::string& name) {
   Require(bytes <= kAlwaysAllowedBytes || bytes / kMostExpansion <= stored,
           "%s would expand from %d bytes to %d, and over 256 MiB the limit is %d times. If it is "
-          "genuine, "
-          "store it uncompressed",
+          "genuine, store it uncompressed",
           name, stored, bytes, kMostExpansion);
   return stepgraph::internal::AllocateForFile(bytes, name);
 }

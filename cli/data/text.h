@@ -7,9 +7,8 @@
 
 namespace stepgraph::cli {
 
-// A text file as two columns of bytes, of which the second is the first moved on by one. Each line
-// with its newline is a sample, or several if it is longer than `context`. Empty lines are left
-// out.
+// Reads a text file as two columns: its bytes as inputs, and the byte after each as its target.
+// Each non-empty line is a sample, or several if it is longer than `context`.
 Split ReadText(const std::string& path, const std::string& inputs, const std::string& targets,
                std::int64_t vocabulary, std::int64_t context);
 

@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-// Empty if it is not installed.
+// The tool's file on the PATH; empty if it is not installed.
 std::string FindTool(const std::string& name) {
   const char* path = std::getenv("PATH");
   const Words folders = absl::StrSplit(path != nullptr ? path : "", ':', absl::SkipEmpty());
@@ -78,8 +78,7 @@ fs::path ReportPath(const std::string& tool, const std::string& output) {
 
 std::string ChooseTool(const Flags& flags) {
   std::string tool = flags.tool;
-  // ncu runs each kernel many times over, and needs rights that few users have, so it is only used
-  // on request.
+  // "auto" never picks ncu, which reruns each kernel many times and needs rights few users have.
   if (tool == "auto") tool = FindTool("nsys").empty() ? "trace" : "nsys";
   Require(tool == "trace" || !FindTool(tool).empty(), "%s is not on the PATH", tool);
   Require(tool != "trace" || flags.tool_flags.empty(), "--tool-flag is for nsys and ncu, and %s",
@@ -126,7 +125,7 @@ Exit Profile(const Flags& flags) {
   const std::string tool = ChooseTool(flags);
   const fs::path report = ReportPath(tool, flags.output);
   {
-    const stepgraph::internal::OutputFile trial(report);
+    const stepgraph::internal::OutputFile trial(report);  // Throws now if it cannot be written.
   }
 
   Words words = tool == "trace" ? Words() : ToolWords(tool, report, flags);

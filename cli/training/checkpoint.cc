@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t kFormatVersion = 1;
 constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
 
-// Of every tensor and metadata field that is ours and not the model's.
+// Starts the name of every tensor and metadata field that is stepgraph's and not the model's.
 constexpr std::string_view kPrefix = "stepgraph.";
 std::string Prefixed(const std::string& name) { return std::string(kPrefix) + name; }
 

@@ -25,7 +25,7 @@ int CountGpus() { return cuda::DeviceCount(); }
 [[noreturn]] Device OpenGpu(int /*ordinal*/) { CountGpus(); }
 #endif
 
-// A launcher may have left each rank one GPU to see.
+// The remainder is for launchers that show each rank only one GPU, which is then its GPU 0.
 Device OpenOwnGpu(int local_rank) { return OpenGpu(local_rank % std::max(CountGpus(), 1)); }
 
 Device OpenBest(int local_rank) {
@@ -33,7 +33,7 @@ Device OpenBest(int local_rank) {
     if (CountGpus() > 0) return OpenOwnGpu(local_rank);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kUnavailable) throw;
-    // Whoever has a GPU expects it to be used.
+    // Warn only if the machine seems to have a GPU, as its user then expects it to be used.
     std::error_code ignored;
     if (std::filesystem::exists("/dev/nvidiactl", ignored) ||
         std::filesystem::exists("/dev/dxg", ignored)) {  // The second is WSL2's.

@@ -13,7 +13,7 @@ struct Registered {
   internal::Factory factory;
 };
 
-// By name.
+// Sorted by name.
 const std::vector<Registered>& Workloads();
 // Throws unless exactly one has that name.
 const Registered& FindWorkload(const std::string& name);

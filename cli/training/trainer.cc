@@ -17,7 +17,7 @@
 namespace stepgraph::cli {
 namespace {
 
-constexpr std::string_view kShare = "rank_share";
+constexpr std::string_view kShare = "rank_share";  // The input that carries Loader::share().
 
 std::optional<Checkpoint> OpenCheckpoint(const Flags& flags) {
   if (flags.resume.empty()) return std::nullopt;
@@ -95,10 +95,10 @@ Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& rank
     const RunState run = CheckpointState();
     resumed_->RequireSettings(run.fixed, ranks.rank() == 0 ? run.tunable : Metadata());
     resumed_->Restore(run);
-    // The gradients of an unfinished window are the sum of all ranks'.
+    // Saved gradients are already summed over the ranks, so only rank 0 may keep them.
     if (ranks.rank() > 0) model_.setup.parameters.ZeroGradients();
   }
-  // Each rank has random draws of its own.
+  // Ranks start from the same weights, but each offsets the seed to get its own random draws.
   step_.set_random_position({seed() + 0x9E3779B97F4A7C15 * static_cast<std::uint64_t>(ranks.rank()),
                              static_cast<std::uint64_t>(resumed_ ? resumed_->step() : 0)});
   resumed_.reset();
@@ -134,7 +134,7 @@ Step Trainer::NewStep(Mode mode) {
   options.mode = mode;
   options.ranks = ranks_;
   options.time_regions = flags_.regions || ranks_.count() > 1;
-  // Rank 0 collects every rank's for the trace.
+  // The trace merges the recent steps of all ranks, so they share the limit. A timeline shows 48.
   options.recent_steps =
       std::max<std::size_t>(options.recent_steps / static_cast<std::size_t>(ranks_.count()), 48);
   options.time_copies = !flags_.trace.empty();

@@ -45,7 +45,8 @@ double CostAt(std::int64_t size, const std::map<std::int64_t, double>& timed) {
       static_cast<double>(size - below->first) / static_cast<double>(above->first - below->first));
 }
 
-// Dynamic programming over the largest bucket of each prefix of the sizes.
+// Dynamic programming: best[n] is the cheapest way to serve the n smallest sizes, and each round
+// allows one more bucket. A bucket costs a set-up, and its steps cost as much as its largest size.
 void Choose(const std::vector<Size>& sizes, double setup_us, int most, BucketAdvice& advice) {
   struct Choice {
     double us = INFINITY;
@@ -80,7 +81,7 @@ std::optional<BucketAdvice> AdviseBuckets(const Summary& summary, int most) {
     const KeyStats& stats = key.stats;
     if (stats.shape.rank() <= advice.axis) continue;
     steps[stats.shape[advice.axis]] += static_cast<double>(stats.replays + stats.eager_steps);
-    // The most used key of a size speaks for it.
+    // Keys come most used first, so a size gets the time of its most used key.
     if (const double us = key.usual().us[Phase::kExecute].median(); us > 0) {
       timed.try_emplace(stats.shape[advice.axis], us);
     }

@@ -17,8 +17,8 @@ using internal::Number;
 using internal::Text;
 using internal::Wrapped;
 
-// A change counts if it is beyond all of these, and beyond the noise that the runs show themselves.
-// Runs differ by more than one run can show, and the host's short phases differ most.
+// A phase has changed only if it moved by its rule's ratio and microseconds, and by kDeviations
+// times the runs' own noise. Noise alone is no guide: two runs differ by more than either shows.
 struct Rule {
   const char* phase;
   const char* statistic;
@@ -33,7 +33,7 @@ constexpr std::array kRules = {
 constexpr double kDeviations = 2.5;
 // With too few steps to show their noise, a change must be as large as for one sample.
 constexpr double kRatioWithoutNoise = 3.3;
-// Nor does a phase beside the execution count unless it adds this share of that.
+// A change in a phase of every step must also reach this share of the step's execution.
 constexpr double kShareOfStep = 0.05;
 // On the CPU the loop shares cores with the steps, so its work falls into `execute` in one run and
 // into `idle` in the next. There, either counts only if their sum has changed too.
@@ -74,7 +74,7 @@ std::string_view ClassifyChange(const Json& before, const Json& after, const Rul
   return change < std::log(rule.ratio) / 2 ? "same" : "unsure";
 }
 
-// By key; or, in a sweep, by value.
+// A run's shapes by their keys, or a sweep's points by "parameter=value".
 std::map<std::string, const Json*> ShapesByName(const Json& report) {
   std::map<std::string, const Json*> shapes;
   for (const Json& shape : At(report, "shapes")) shapes[Text(shape.at("key"))] = &shape;

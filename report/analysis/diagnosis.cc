@@ -24,7 +24,9 @@ double Measured(const Json& point, const std::string& measure, const char* part 
   return Number(At(point, "rounds", measure, part));
 }
 
-// One phase's time against the parameter. Segment i runs from point i to point i + 1.
+// One phase's time against the parameter, on log-log axes: a segment's slope is its exponent of
+// growth. Segment i runs from point i to point i + 1, and is a cliff if it rises well beyond what
+// its neighbours' slopes predict, even between the closest ends of the confidence intervals.
 class Curve {
  public:
   Curve(const Points& points, const std::string& parameter, const char* phase)
@@ -34,7 +36,7 @@ class Curve {
 
   bool IsCliff(std::size_t i) const {
     if (segments() < 2) return false;
-    // Work may grow in proportion at any point; only a batch should leave the host's phases flat.
+    // Linear growth is always expected, except of the host's phases when only the batch grows.
     double expected = parameter_ != "batch" || phase_ == "execute" ? 1 : 0;
     if (i > 0) expected = std::max(expected, Exponent(i - 1));
     if (i + 1 < segments()) expected = std::max(expected, Exponent(i + 1));
@@ -79,7 +81,7 @@ class Curve {
     return cliff + " Nodes, kernels, memory and preemption do not change there.";
   }
 
-  // Over the upper half of the range, where fixed costs matter least, and without the cliffs.
+  // Describes the slope of the upper half, where fixed costs matter least, leaving out cliffs.
   std::string Growth() const {
     const std::size_t first = segments() > 2 ? (segments() - 1) / 2 : 0;
     double rise = 0;

@@ -24,14 +24,14 @@ Estimate::Estimate(std::vector<double> samples) : noise(NAN), low(NAN), high(NAN
     sample = std::abs(std::log(std::max(sample, median / 1000) / median));
     squares += sample * sample;
   }
-  // The median deviation of a handful can be nearly zero by chance, so there it only caps an
-  // outlier.
+  // 1.4826 median deviations estimate a standard deviation whatever the outliers. With few samples
+  // that can be nearly zero by chance, so it is then only a cap on the plain estimate, or unused.
   const double robust = 1.4826 * Median(samples);
   const double plain = std::sqrt(squares / (n - 1));
   noise = n < 5 ? plain : (n < 8 ? std::min(plain, 2.5 * robust) : robust);
+  // Approximately Student's t for 95%. A median's standard error is 1.253 times a mean's.
   const double student = 1.96 + 2.4 / (n - 1) + 4.5 / ((n - 1) * (n - 1));
-  const double factor =
-      std::exp(student * 1.253 * noise / std::sqrt(n));  // A median varies 1.253 times a mean.
+  const double factor = std::exp(student * 1.253 * noise / std::sqrt(n));
   low = median / factor;
   high = median * factor;
 }

@@ -1,10 +1,10 @@
 #include "stepgraph/internal/rank_report.h"
 
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cmath>
 
 #include "stepgraph/graph_cache/trace.h"
 #include "stepgraph/internal/ranks_impl.h"
@@ -18,7 +18,7 @@ using Figures = std::map<std::string, double>;
 
 constexpr double kStraggling = 1.2;  // Times the median of the other ranks.
 
-// Medians of the most used key. A rank that is early waits for the others inside the collective.
+// One rank's median times for a step. Communication includes its wait for the slower ranks.
 Figures OwnFigures(const Timings& timings) {
   const auto median = [&](Phase phase) { return timings.us[phase].median(); };
   double communication = 0;
@@ -32,6 +32,7 @@ Figures OwnFigures(const Timings& timings) {
           {"host_us", median(Phase::kLoop) + median(Phase::kFeed) + median(Phase::kDispatch)}};
 }
 
+// The host and the device work side by side, so the slower of the two sets a rank's pace.
 double BusyTime(const Figures& rank) {
   return std::max(rank.at("computation_us"), rank.at("host_us"));
 }
@@ -69,7 +70,7 @@ void CompareRanks(const Ranks& ranks, Summary& summary, RunInfo& run) {
       known ? nlohmann::json(OwnFigures(summary.keys.front().usual())) : nlohmann::json();
   std::vector<Figures> all;
   for (const std::string& text : ranks.impl()->Gather(mine.dump())) {
-    if (text.find("null") != std::string::npos) return;  // It has too few steps to tell.
+    if (text.find("null") != std::string::npos) return;  // That rank could not time its steps.
     all.push_back(nlohmann::json::parse(text).get<Figures>());
   }
   if (all.empty()) return;
@@ -84,7 +85,7 @@ void CompareRanks(const Ranks& ranks, Summary& summary, RunInfo& run) {
 std::string TraceOfRanks(const Ranks& ranks, const Ledger& ledger) {
   if (ranks.count() == 1) return ToTrace(ledger);
   nlohmann::json trace = nlohmann::json::parse(ToTrace(ledger));
-  std::string own;
+  std::vector<std::string> own;
   for (nlohmann::json& event : trace["traceEvents"]) {
     event["pid"] = ranks.rank() + 1;
     if (event.contains("id"))
@@ -92,12 +93,10 @@ std::string TraceOfRanks(const Ranks& ranks, const Ledger& ledger) {
     if (event["name"] == "process_name") {
       event["args"]["name"] = absl::StrFormat("rank %d on %s", ranks.rank(), ledger.device().name);
     }
-    own += (own.empty() ? "" : ",\n") + event.dump();
+    own.push_back(event.dump());
   }
-  std::string events;
-  for (const std::string& theirs : ranks.impl()->Gather(own))
-    events += (events.empty() ? "" : ",\n") + theirs;
-  return "{\"traceEvents\": [\n" + events + "\n]}\n";
+  const std::vector<std::string> all = ranks.impl()->Gather(absl::StrJoin(own, ",\n"));
+  return "{\"traceEvents\": [\n" + absl::StrJoin(all, ",\n") + "\n]}\n";
 }
 
 }  // namespace stepgraph

@@ -16,7 +16,7 @@ namespace {
 using internal::Counted;
 using internal::DurationText;
 
-// The jump that a host timer around Run shows when the queue fills.
+// Explains why a host timer around Run jumps when the limit on steps in flight is first reached.
 std::string ExplainWait(const Summary& summary) {
   const Timings& timings = summary.keys.front().usual();
   std::string note = absl::StrFormat(
@@ -29,8 +29,8 @@ std::string ExplainWait(const Summary& summary) {
   if (std::isnan(execute + dispatch)) return note;
   return note + absl::StrFormat(
                     " A host timer around Run jumps there, but nothing got slower: dispatch takes "
-                    "%s, the device takes "
-                    "%s a step, and the rest is wait for an earlier step to finish.",
+                    "%s, the device takes %s a step, and the rest is wait for an earlier step to "
+                    "finish.",
                     DurationText(dispatch), DurationText(execute));
 }
 

@@ -23,7 +23,7 @@ Json ValueJson(double value) {
              : Json(value);
 }
 
-// Round by round, as a slow spell of the machine falls on both modes.
+// A ratio for each round, so that a slow spell of the machine, which hits both modes, cancels.
 internal::Estimate Speedup(const SweepPoint& point) {
   std::vector<double> ratios;
   const auto graph = point.rounds.find("step");
@@ -63,7 +63,7 @@ Json PointJson(const SweepPoint& point) {
   json["capture_us"]["total"] = median("capture");
   const internal::Estimate speedup = Speedup(point);
   json["speedup"] = speedup.median;
-  // A saving that noise could explain is none.
+  // A saving counts only if the speed-up's whole interval lies above 1.
   const double saved_us = speedup.low > 1 ? (speedup.median - 1) * median("step") : NAN;
   if (!std::isnan(speedup.median)) {
     json["break_even"] = saved_us > 0

@@ -8,7 +8,7 @@
 namespace stepgraph::internal {
 namespace {
 
-// Of text with a byte-order mark, as Windows' tools save it.
+// Decodes UTF-16 that starts with a byte-order mark, as some Windows tools save text.
 std::u16string Utf16(std::string_view bytes) {
   const std::size_t high = bytes[0] == '\xFF' ? 1 : 0;
   std::u16string units;

@@ -3,7 +3,6 @@
 #include "document.h"
 #include "stepgraph/report/export.h"
 
-// A NaN, which stands for what was not measured, is written as null.
 namespace stepgraph {
 namespace {
 

@@ -39,8 +39,7 @@ class Setup {
 
   // Float32; uint8 is scaled to 0..1. Returns the shape of one sample: the file's, or `generated`.
   Shape Features(const std::string& name, const Shape& generated);
-  // The same for images, which the step gets as [height, width, channels] whatever the file's
-  // order.
+  // Like Features, but the step gets [height, width, channels], whatever the order in the file.
   Shape Images(const std::string& name, const Shape& generated);
   // One float32 for each sample.
   void Targets(const std::string& name, double least = std::numeric_limits<float>::lowest(),
@@ -62,7 +61,7 @@ class Workload {
   struct Outcome {
     // A single value. If it depends on parameters, they are trained to lower it.
     Tensor loss;
-    // [batch, classes], to be held against the Labels for the test accuracy.
+    // [batch, classes], compared with the Labels for the test accuracy.
     Tensor scores;
   };
 

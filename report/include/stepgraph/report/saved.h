@@ -19,8 +19,8 @@ struct Comparison {
   std::string text;
 };
 
-// Calls each phase of each shape that both have faster, slower, same or unsure. Throws if they
-// share no shape.
+// For each shape that both reports have, rates each phase as "faster", "slower", "same" or
+// "unsure". Throws if they share no shape.
 Comparison Compare(const SavedReport& before, const SavedReport& after);
 
 }  // namespace stepgraph

@@ -31,7 +31,7 @@ enum class Verdict : std::uint8_t {
 std::string_view Name(Verdict verdict);  // "device-bound"
 
 struct KeySummary {
-  // Of the way in which most of its steps ran.
+  // The timings of its replays or of its eager steps, whichever are more.
   const Timings& usual() const {
     return stats.graph.steps >= stats.eager.steps ? stats.graph : stats.eager;
   }
@@ -42,8 +42,7 @@ struct KeySummary {
   // The replays after which the capture has paid for itself; infinite if it never will. It is known
   // only if the key has also run eagerly, beyond its warm-up.
   std::optional<double> break_even;
-  // How much each phase's median drifts over the recent steps, as a fraction; absent if they are
-  // few.
+  // How much each phase's median drifts over the recent steps, as a fraction. Needs 14 steps.
   std::map<Phase, double> noise;
 };
 

@@ -19,8 +19,8 @@ struct BucketAdvice {
   std::string ToString() const;
 };
 
-// The at most `most` buckets with which the same run would have been fastest, going by its measured
-// costs. Null unless it saw several sizes, unpadded, and timed at least two.
+// The buckets, up to `most` of them, with which the same run would have been fastest, going by its
+// measured costs. Null unless the run captured a graph and timed at least two sizes.
 std::optional<BucketAdvice> AdviseBuckets(const Summary& summary, int most);
 
 }  // namespace stepgraph

@@ -4,7 +4,7 @@
 
 namespace stepgraph::internal {
 
-// Of a few positive measurements. Each part is NaN if there are too few to tell.
+// The median of positive measurements, ignoring NaNs. The other fields are NaN with fewer than 3.
 struct Estimate {
   explicit Estimate(std::vector<double> samples);
 

@@ -27,11 +27,10 @@ struct Sweep {
   std::vector<std::string> notes;  // On the method.
 };
 
-// Half the width of the 95% interval of the rounds' median, as a fraction of it; NaN under 3
-// rounds.
+// Half the width of the median's 95% interval, as a fraction of the median; NaN under 3 rounds.
 double RelativeInterval(const std::vector<double>& rounds);
 
-// With intervals, speed-ups and the diagnosis.
+// The sweep's report, to which this adds intervals, speed-ups and the diagnosis.
 std::string ToJson(const Sweep& sweep, const RunInfo& run = {});
 
 // The table and the diagnosis of that JSON.

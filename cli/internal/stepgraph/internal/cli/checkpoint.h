@@ -9,14 +9,14 @@
 // The format is described in docs/command-line.md.
 namespace stepgraph::cli {
 
-// All that a run needs to go on.
+// Everything that is needed to resume a run.
 struct RunState {
   Parameters parameters;
   State optimizer;  // With any gradients that are being accumulated.
   std::uint64_t seed;
   std::int64_t step;
-  Metadata fixed;    // Settings without which the rest would mean something else.
-  Metadata tunable;  // Settings that a user may change on purpose.
+  Metadata fixed;    // Settings that must not change on resuming, such as the batch size.
+  Metadata tunable;  // Settings that may change, such as the learning rate.
 };
 
 void SaveCheckpoint(const std::string& path, const RunState& run);

@@ -25,7 +25,7 @@ struct Column {
   };
 
   std::int64_t samples() const { return spans ? std::ssize(*spans) : array.view.shape[0]; }
-  // Which elements of the array a sample is.
+  // The range of the array's elements that holds sample `index`.
   Span Of(std::size_t index) const {
     if (spans) return (*spans)[index];
     const std::int64_t length = array.view.shape.elements() / samples();
@@ -33,13 +33,13 @@ struct Column {
   }
 
   std::string name;
-  Array array;   // In any dtype. Without `spans`, its first axis is the samples.
-  Shape sample;  // As the step sees one; for a sequence, the longest that it may be.
-  DType dtype;   // Float32 or int64, as the step sees it.
-  float divisor = 1;
-  bool channels_first = false;         // The array's, where the step's images have them last.
-  std::optional<std::int64_t> filler;  // Makes it a sequence, and pads one to the batch's length.
-  std::shared_ptr<const std::vector<Span>> spans;
+  Array array;        // In any dtype. Without `spans`, its first axis is the samples.
+  Shape sample;       // A sample's shape in the step; for a sequence, the longest allowed.
+  DType dtype;        // Float32 or int64, as the step sees it.
+  float divisor = 1;  // Of uint8 elements: 255 scales pixels to 0..1.
+  bool channels_first = false;         // Stored so; the loader moves the channels to the end.
+  std::optional<std::int64_t> filler;  // Only for sequences: the value that pads them.
+  std::shared_ptr<const std::vector<Span>> spans;  // Only for text, whose samples differ in length.
 };
 
 // The training samples, or the test samples.

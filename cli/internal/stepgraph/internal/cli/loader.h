@@ -32,9 +32,9 @@ class Loader {
   // Batch `number`, counted from 0 over all epochs. The caller may append to the list, which is
   // valid until the next call.
   std::vector<Input>& Load(std::int64_t number);
-  // What this rank's mean loss counts for in that of the batch last loaded.
+  // The weight of this rank's mean loss in the mean over the whole of the batch last loaded.
   double share() const { return share_; }
-  // Of all ranks together; 0 without data.
+  // The samples in batch `number`, over all ranks; 0 without data.
   std::int64_t Rows(std::int64_t number) const;
 
  private:

@@ -12,7 +12,7 @@ namespace stepgraph::cli {
 class Provider {
  public:
   static std::unique_ptr<Provider> FromFile(const std::string& path, const std::string& channels);
-  // Whole batches of samples that a model can learn from.
+  // Makes random samples, with a pattern that a model can learn, in a whole number of batches.
   static std::unique_ptr<Provider> Generating(std::uint64_t seed, std::int64_t batch);
 
   virtual ~Provider() = default;

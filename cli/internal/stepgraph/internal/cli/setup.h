@@ -14,9 +14,8 @@ namespace stepgraph::cli {
 struct internal::SetupState {
   Parameters parameters;
   std::unique_ptr<Provider> provider;
-  std::map<std::string, std::string> given;  // By --set.
-  std::map<std::string, std::string>
-      settings;  // Each option that the workload has, with its value.
+  std::map<std::string, std::string> given;     // By --set.
+  std::map<std::string, std::string> settings;  // Each option that the workload asked for.
 };
 
 // A workload, built from the flags, with its data and its initial weights.

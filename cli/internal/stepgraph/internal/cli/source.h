@@ -18,13 +18,13 @@ struct Array {
   std::shared_ptr<const void> owner;
 };
 
-// By the names that the data has for them. Each is read only when it is asked for, so an archive
-// may also hold what we cannot read.
+// A function that reads each array, by its stored name. Only the arrays that a workload asks for
+// are read, so an archive may also hold members that we cannot read.
 using Arrays = std::map<std::string, std::function<Array()>>;
 
 enum class Format : std::uint8_t { kFolder, kSafetensors, kNpy, kNpz, kOther };
 
-// By the contents. Throws if the name promises one of the formats and the contents are of none.
+// Goes by the file's first bytes. Throws if its name ends in .npy or .npz and they match no format.
 Format FormatOf(const std::filesystem::path& path);
 
 // Throws for Format::kOther.

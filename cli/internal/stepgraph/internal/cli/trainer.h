@@ -37,13 +37,13 @@ class Trainer {
   // The loss and the accuracy over the test samples, as far as the workload and the data have them.
   std::map<std::string, double> Evaluate();
 
-  // Of a finished training step; NaN if the workload has none.
+  // The loss of a finished training step; NaN if the workload has none.
   double Loss(const Result& result) const;
-  // All that a step changes.
+  // Every array that a step changes: the model's, the optimizer's and any accumulated gradients.
   State state() const;
-  // Makes rank 0 hold all that a checkpoint needs. All ranks must call it.
+  // Sums the ranks' accumulated gradients on rank 0, for a checkpoint. All ranks must call it.
   void GatherState() const;
-  // After that, writes a checkpoint of the steps queued so far.
+  // Writes a checkpoint of the steps queued so far. Call GatherState first.
   void Save(const std::string& path) const;
   std::int64_t SkippedUpdates() const;
   // The name and the settings of the run, for its report.
@@ -63,7 +63,6 @@ class Trainer {
   void Body(StepContext& c);
   void AllReduce(const Stream& stream, const Tensor& tensor) const;
   void RequireSameRun() const;
-
   RunState CheckpointState() const;
   Loader::Options LoaderOptions(bool shuffle, const Ranks& ranks = {}) const;
 
@@ -74,7 +73,7 @@ class Trainer {
   Optimizer optimizer_;
   Loader loader_;
   std::int64_t total_steps_;
-  bool update_due_ = true;  // Whether this step ends a window of accumulation.
+  bool update_due_ = true;  // False for the steps of --accumulate that only add gradients.
   bool has_loss_ = false;
   Step step_;
 };

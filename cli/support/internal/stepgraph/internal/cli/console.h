@@ -15,7 +15,6 @@ using stepgraph::internal::Printable;
 // One line on standard error, in the place of the progress bar if there is one.
 void Say(std::string_view line);
 void Warn(std::string_view line);
-// From now on, lines say which rank they are from.
 void PrefixLinesWithRank(int rank);
 
 // Shows a line that the next one replaces, if standard error is a terminal. An empty one clears it.

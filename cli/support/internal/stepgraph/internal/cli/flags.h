@@ -54,7 +54,7 @@ struct Flags {
   double budget_s = 20;
   bool cold_cache = false;
 
-  std::vector<std::string> reports;  // To read.
+  std::vector<std::string> reports;  // The saved reports that `compare` or `report` reads.
 
   std::string tool = "auto";
   std::string profiled_steps;  // "A:B"

@@ -11,7 +11,7 @@ namespace stepgraph::cli {
 // another output.
 void RequireWritableOutputs(const Flags& flags);
 
-// As JSON and as HTML, as far as the flags ask.
+// Writes the files that --json and --html name, if any.
 void WriteReports(const Flags& flags, const SavedReport& report);
 void WriteFile(const std::string& path, std::string_view text);
 

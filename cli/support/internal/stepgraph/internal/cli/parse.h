@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-// Numbers in decimal, and in a range. Otherwise these throw, naming `what`.
+// These parse decimal numbers. Bad text or a value out of range throws an error that names `what`.
 namespace stepgraph::cli {
 
 std::int64_t ParseInteger(std::string_view what, std::string_view text, std::int64_t least,
