@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "stepgraph/cli/workload.h"
 #include "stepgraph/internal/cli/flags.h"
