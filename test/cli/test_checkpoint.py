@@ -14,7 +14,7 @@ class Checkpoints(ProgramTest):
     def test_a_resumed_run_has_the_bits_of_an_unbroken_one(self):
         for flags in [
             MLP,
-            case("mlp-accumulate-clip"),  # It stops inside a window.
+            case("mlp-accumulate-clip"),  # It stops between two updates.
             case("mlp-sgd-cosine", "--schedule", "constant"),
             case("siamese"),
             case("rollout", "--set", "noise=0.1"),

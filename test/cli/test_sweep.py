@@ -35,7 +35,7 @@ class Sweep(ProgramTest):
         self.assertRegex(" ".join(self.output.split()), "cache flushed. Timing nothing reads")
 
     @simulated
-    def test_tiny_kernels_are_launch_bound_but_not_behind_the_gate(self):
+    def test_tiny_kernels_are_launch_bound_but_not_when_gated(self):
         slow_host = {"STEPGRAPH_SIM_CALL_US": "20"}
         flags = ["spin", "--set", "us=500", "--vary", "nodes=500"]
         (point,) = self.sweep(*flags, environment=slow_host)["points"]
@@ -45,7 +45,7 @@ class Sweep(ProgramTest):
         self.assertGreater(time["eager_execute"], 1.5 * time["execute"])
         self.assertAlmostEqual(time["gated_eager_execute"] / time["execute"], 1, delta=0.05)
 
-    def test_a_profiler_turns_the_gate_off(self):
+    def test_a_profiler_turns_gated_times_off(self):
         attached = {"NSYS_PROFILING_SESSION_ID": "1"}
         (point,) = self.sweep("spin", "--vary", "us=5000", environment=attached)["points"]
         self.assertNotIn("gated_execute", point["rounds"])
