@@ -88,7 +88,7 @@ thread_local std::vector<Configuration> configurations;
 void SubmitEmptyKernel(cudaStream_t stream, const std::string& name, std::vector<const void*> words,
                        const std::function<void()>& on_run) {
   std::erase_if(words, [](const void* word) { return TheMemory().IdOf(word) == 0; });
-  SubmitLibraryKernel(ResolveOptions(stream), name, std::move(words), on_run);
+  SubmitLibraryKernel(Resolve(stream), name, std::move(words), on_run);
 }
 
 }  // namespace cuda_sim

@@ -64,7 +64,7 @@ cudaGraphExecUpdateResult UpdateResult(const CUgraph_st& was, const CUgraph_st& 
 
 void EnqueueFor(cudaGraphExec_t handle, cudaStream_t stream_handle, bool run) {
   CUgraphExec_st& executable = Use(handle);
-  CUstream_st& stream = ResolveOptions(stream_handle);
+  CUstream_st& stream = Resolve(stream_handle);
   ForbidWhileCapturing(stream);
   if (run) TheMachine().last_launched = executable.graph;
   executable.last_launch = Enqueue(

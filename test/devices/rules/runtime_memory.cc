@@ -103,7 +103,7 @@ void SubmitCopy(CUstream_st& stream, const cudaMemcpy3DParms& given) {
 
 // As cudaMemcpy may, this returns before a copy to the device is done, unless its source is pinned.
 void CopyOnLegacyStream(const cudaMemcpy3DParms& given) {
-  CUstream_st& stream = ResolveOptions(cudaStreamLegacy);
+  CUstream_st& stream = Resolve(cudaStreamLegacy);
   SubmitCopy(stream, given);
   if (TheMemory().SpaceOf(given.dstPtr.ptr) != Space::kDevice ||
       TheMemory().SpaceOf(given.srcPtr.ptr) == Space::kPinned) {
@@ -190,8 +190,8 @@ cudaError_t cudaFreeHost(void* address) {
 cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
   return Call(__func__, [&] {
     void* taken = TheMemory().TakeAddress(bytes);
-    if (!ResolveOptions(stream).capture) TheMemory().AddToPool(taken, bytes);
-    Submit(ResolveOptions(stream),
+    if (!Resolve(stream).capture) TheMemory().AddToPool(taken, bytes);
+    Submit(Resolve(stream),
            {InStreamOrder("cudaMallocAsync ran out of memory, or ran again without a free",
                           [=] { TheMemory().Commit(taken, bytes); }),
             GraphAllocation{taken, bytes}});
@@ -202,17 +202,16 @@ cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
   return Call(__func__, [&] {
     if (Memory::PoolBlock* block = TheMemory().InPool(address)) block->freed = true;
-    Submit(ResolveOptions(stream), {InStreamOrder("cudaFreeAsync freed what was not allocated",
-                                                  [=] { TheMemory().Free(address); }),
-                                    GraphFree{address}});
+    Submit(Resolve(stream), {InStreamOrder("cudaFreeAsync freed what was not allocated",
+                                           [=] { TheMemory().Free(address); }),
+                             GraphFree{address}});
   });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  return Call(__func__, [&] {
-    SubmitCopy(ResolveOptions(stream), Rows(to, bytes, from, bytes, bytes, 1, kind));
-  });
+  return Call(__func__,
+              [&] { SubmitCopy(Resolve(stream), Rows(to, bytes, from, bytes, bytes, 1, kind)); });
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
@@ -223,7 +222,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
                               size_t width, size_t height, cudaMemcpyKind kind,
                               cudaStream_t stream) {
   return Call(__func__, [&] {
-    SubmitCopy(ResolveOptions(stream), Rows(to, to_pitch, from, from_pitch, width, height, kind));
+    SubmitCopy(Resolve(stream), Rows(to, to_pitch, from, from_pitch, width, height, kind));
   });
 }
 
@@ -235,7 +234,7 @@ cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t fro
 }
 
 cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
-  return Call(__func__, [&] { SubmitCopy(ResolveOptions(stream), *copy); });
+  return Call(__func__, [&] { SubmitCopy(Resolve(stream), *copy); });
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -246,11 +245,11 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  return Call(__func__, [&] { SubmitFill(ResolveOptions(stream), to, value, bytes); });
+  return Call(__func__, [&] { SubmitFill(Resolve(stream), to, value, bytes); });
 }
 
 cudaError_t cudaMemset(void* to, int value, size_t bytes) {
-  return Call(__func__, [&] { SubmitFill(ResolveOptions(cudaStreamLegacy), to, value, bytes); });
+  return Call(__func__, [&] { SubmitFill(Resolve(cudaStreamLegacy), to, value, bytes); });
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {

@@ -20,7 +20,7 @@ CUevent_st& UseOutsideCapture(cudaEvent_t handle) {
 }
 
 CUstream_st& UseOutsideCapture(cudaStream_t handle) {
-  CUstream_st& stream = ResolveOptions(handle);
+  CUstream_st& stream = Resolve(handle);
   ForbidWhileCapturing(stream);
   UnsafeCall();
   return stream;
@@ -102,7 +102,7 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t callback, void*
       TheMachine().in_host_callback = false;
       return TheMachine().options.work_us;
     };
-    Submit(ResolveOptions(stream), {run, cudaHostNodeParams{callback, data}});
+    Submit(Resolve(stream), {run, cudaHostNodeParams{callback, data}});
   });
 }
 
@@ -121,7 +121,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle) {
   return Call(__func__, [&] {
     CUevent_st& event = Use(event_handle);
-    CUstream_st& stream = ResolveOptions(stream_handle);
+    CUstream_st& stream = Resolve(stream_handle);
     if (stream.capture) {
       Expect(!stream.capture->invalid, cudaErrorStreamCaptureInvalidated);
       event = {event.timing, nullptr, true, stream.capture, stream.frontier};
@@ -141,7 +141,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream_handle, cudaEvent_t event_ha
   return Call(__func__, [&] {
     Expect(flags == 0);
     const CUevent_st& event = Use(event_handle);
-    CUstream_st& stream = ResolveOptions(stream_handle);
+    CUstream_st& stream = Resolve(stream_handle);
     if (!event.captured) {
       if (stream.capture && event.task) Break(*stream.capture, cudaErrorStreamCaptureIsolation);
       if (event.task) Enqueue(stream, nullptr, event.task);
@@ -188,7 +188,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   return Call(__func__, [&] {
     Expect(handle != nullptr && handle != cudaStreamLegacy, cudaErrorStreamCaptureUnsupported);
-    CUstream_st& stream = ResolveOptions(handle);
+    CUstream_st& stream = Resolve(handle);
     Expect(!stream.capture, cudaErrorIllegalState);
     static unsigned long long last_id = 0;
     stream.capture = std::make_shared<Capture>(
@@ -199,7 +199,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
 cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return Call(__func__, [&] {
     *graph = nullptr;
-    CUstream_st& origin = ResolveOptions(handle);
+    CUstream_st& origin = Resolve(handle);
     const std::shared_ptr<Capture> capture = origin.capture;
     Expect(capture != nullptr, cudaErrorIllegalState);
     if (capture->origin != &origin) Break(*capture, cudaErrorStreamCaptureUnmatched);

@@ -34,7 +34,7 @@ CUstream_st& LegacyStream() {
   return legacy;
 }
 
-CUstream_st& ResolveOptions(cudaStream_t handle) {
+CUstream_st& Resolve(cudaStream_t handle) {
   if (handle == cudaStreamPerThread) {
     thread_local CUstream_st& per_thread = NewImplicitStream();
     return per_thread;
@@ -46,7 +46,7 @@ CUstream_st& ResolveOptions(cudaStream_t handle) {
 }
 
 CUstream_st& ResolveForQuery(cudaStream_t handle) {
-  if (handle != nullptr && handle != cudaStreamLegacy) return ResolveOptions(handle);
+  if (handle != nullptr && handle != cudaStreamLegacy) return Resolve(handle);
   for (const CUstream_st* stream : AllStreams()) {
     Expect(!stream->blocking || !stream->capture, cudaErrorStreamCaptureImplicit);
   }

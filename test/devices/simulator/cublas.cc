@@ -78,7 +78,7 @@ cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_
               .beta = *beta,
               .workspace = context.workspace,
               .tf32 = context.tf32};
-    CUstream_st& stream = ResolveOptions(context.stream);
+    CUstream_st& stream = Resolve(context.stream);
     // Without a workspace of the user's, a captured call allocates its own in the graph.
     void* own = nullptr;
     if (stream.capture && gemm.workspace.empty() && gemm.WorkspaceWanted() > 0) {

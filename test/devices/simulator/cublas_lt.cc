@@ -231,6 +231,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
              cudaErrorNotSupported);
       Expect(workspace_bytes >= algorithm.workspace_bytes);
     }
-    SubmitGemm(ResolveOptions(stream), gemm);
+    SubmitGemm(Resolve(stream), gemm);
   });
 }

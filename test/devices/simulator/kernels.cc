@@ -61,7 +61,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
     if (const unsigned most = TheMachine().options.most_blocks) grid.x = std::min(grid.x, most);
     const auto launch = std::make_shared<KernelLaunch>(kernel->second, grid, block, arguments);
     launch->shared_bytes = shared_bytes;
-    SubmitKernel(ResolveOptions(stream), launch, [launch] {
+    SubmitKernel(Resolve(stream), launch, [launch] {
       const CUfunc_st& code = launch->function;
       return RunGrid(launch->grid, launch->block, launch->shared_bytes,
                      [&] { code.invoke(code.address, launch->arguments.data()); });
@@ -94,7 +94,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
 cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes,
                                     size_t offset, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
   return Call(__func__, [&] {
-    CUstream_st& queue = ResolveOptions(stream);
+    CUstream_st& queue = Resolve(stream);
     if (queue.capture) Die("a copy to a symbol under capture is not simulated");
     char* to = static_cast<char*>(const_cast<void*>(symbol)) + offset;
     Await({Enqueue(queue, [=] {

@@ -76,7 +76,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t handle) {
   return NcclCall(__func__, [&] {
     Expect(from == to && type == ncclFloat32 && op == ncclSum);
-    CUstream_st& stream = ResolveOptions(handle);
+    CUstream_st& stream = Resolve(handle);
     const long origin = stream.capture ? Use(comm).executed : -1;
     if (stream.capture) {
       // Real NCCL records a callback for its proxy thread, whose data differs in each capture.

@@ -58,7 +58,7 @@ struct CUevent_st {
 namespace cuda_sim {
 
 // The stream behind a handle. Naming the legacy stream breaks any capture of a blocking stream.
-CUstream_st& ResolveOptions(cudaStream_t handle);
+CUstream_st& Resolve(cudaStream_t handle);
 // The same for a query. On the legacy stream it fails during such a capture, but breaks none.
 CUstream_st& ResolveForQuery(cudaStream_t handle);
 std::set<CUstream_st*>& AllStreams();
