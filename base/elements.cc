@@ -1,10 +1,8 @@
 #include "stepgraph/internal/elements.h"
 
 #include <bit>
-#include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <limits>
 
 namespace stepgraph::internal {
 namespace {
@@ -16,18 +14,6 @@ T Load(const void* data, std::size_t index) {
   return value;
 }
 
-double FromHalf(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const int fraction = bits & 1023;
-  double magnitude =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) {
-    magnitude = fraction == 0 ? std::numeric_limits<double>::infinity()
-                              : std::numeric_limits<double>::quiet_NaN();
-  }
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
-
 }  // namespace
 
 double ElementAt(const void* data, DType dtype, std::size_t index) {
@@ -37,7 +23,7 @@ double ElementAt(const void* data, DType dtype, std::size_t index) {
     case DType::kFloat64:
       return Load<double>(data, index);
     case DType::kFloat16:
-      return FromHalf(Load<std::uint16_t>(data, index));
+      return std::bit_cast<_Float16>(Load<std::uint16_t>(data, index));
     case DType::kBFloat16:
       return std::bit_cast<float>(std::uint32_t{Load<std::uint16_t>(data, index)} << 16);
     case DType::kInt8:
