@@ -70,11 +70,6 @@ KernelSymbol ParseKernelSymbol(const char* symbol) {
   if (!list.ends_with(')') || list.size() == text.size()) return {text, std::nullopt};
   std::string_view name = std::string_view(text).substr(0, text.size() - list.size() - 1);
   name = SplitOutsideBrackets(name, ' ').back();  // Drops a template's return type.
-  // The ops' kernels share one entry point, a template whose first argument names them.
-  constexpr std::string_view kEntry = "stepgraph::kernels::Entry<stepgraph::kernels::";
-  if (name.starts_with(kEntry)) {
-    name = SplitOutsideBrackets(name.substr(kEntry.size()), ',').front();
-  }
   list.remove_suffix(1);
 
   std::vector<ArgumentType> parameters;

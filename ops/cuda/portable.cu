@@ -17,49 +17,65 @@
 #include "kernels/spin.h"
 #include "stepgraph/internal/ops/cuda_threads.cuh"
 
-namespace stepgraph::kernels {
-
 // The GPU's global timer.
 template <>
-struct Clock<CudaThreads> {
+struct sg_kernels::Clock<sg_kernels::CudaThreads> {
   STEPGRAPH_KERNEL static Index Nanoseconds() {
     namespace chrono = ::cuda::std::chrono;
     return chrono::nanoseconds(chrono::system_clock::now().time_since_epoch()).count();
   }
 };
 
-template struct OnCuda<ScaleAndAdd>;
-template struct OnCuda<Unary>;
-template struct OnCuda<UnaryBackward>;
-template struct OnCuda<Binary>;
-template struct OnCuda<Patches>;
-template struct OnCuda<PatchesBackward>;
-template struct OnCuda<MaxPool>;
-template struct OnCuda<MaxPoolBackward>;
-template struct OnCuda<Gather>;
-template struct OnCuda<Scatter>;
-template struct OnCuda<BiasRelu>;
-template struct OnCuda<BiasReluBackward>;
-template struct OnCuda<CrossEntropy>;
-template struct OnCuda<MeanOfRows>;
-template struct OnCuda<PartMoments>;
-template struct OnCuda<ChannelMoments>;
-template struct OnCuda<Normalize>;
-template struct OnCuda<NormSums>;
-template struct OnCuda<FinishNormSums>;
-template struct OnCuda<BatchNormBackward>;
-template struct OnCuda<LayerNorm>;
-template struct OnCuda<LayerNormBackward>;
-template struct OnCuda<SumSquares>;
-template struct OnCuda<SgdUpdate>;
-template struct OnCuda<AdamUpdate>;
-template struct OnCuda<Draw>;
-template struct OnCuda<Dropout>;
-template struct OnCuda<SumAxis>;
-template struct OnCuda<Embed>;
-template struct OnCuda<EmbedBackward>;
-template struct OnCuda<Softmax>;
-template struct OnCuda<SoftmaxBackward>;
-template struct OnCuda<Spin>;
+#define STEPGRAPH_CUDA_UNARY(Op) \
+  STEPGRAPH_CUDA_KERNEL(Op, 6);  \
+  STEPGRAPH_CUDA_KERNEL(Op##Backward, 8)
 
-}  // namespace stepgraph::kernels
+STEPGRAPH_CUDA_KERNEL(ScaleAndAdd, 5);
+STEPGRAPH_CUDA_UNARY(Affine);
+STEPGRAPH_CUDA_UNARY(Clamp);
+STEPGRAPH_CUDA_UNARY(Exp);
+STEPGRAPH_CUDA_UNARY(Gelu);
+STEPGRAPH_CUDA_UNARY(Log);
+STEPGRAPH_CUDA_UNARY(Relu);
+STEPGRAPH_CUDA_UNARY(ScaledReciprocal);
+STEPGRAPH_CUDA_UNARY(Sigmoid);
+STEPGRAPH_CUDA_UNARY(Softplus);
+STEPGRAPH_CUDA_UNARY(Sqrt);
+STEPGRAPH_CUDA_UNARY(Square);
+STEPGRAPH_CUDA_UNARY(Tanh);
+STEPGRAPH_CUDA_KERNEL(Add, 5);
+STEPGRAPH_CUDA_KERNEL(Subtract, 5);
+STEPGRAPH_CUDA_KERNEL(Multiply, 5);
+STEPGRAPH_CUDA_KERNEL(Divide, 5);
+STEPGRAPH_CUDA_KERNEL(Im2Col, 3);
+STEPGRAPH_CUDA_KERNEL(Im2ColBackward, 3);
+STEPGRAPH_CUDA_KERNEL(MaxPool, 4);
+STEPGRAPH_CUDA_KERNEL(MaxPoolBackward, 4);
+STEPGRAPH_CUDA_KERNEL(Permute, 5);
+STEPGRAPH_CUDA_KERNEL(Slice, 5);
+STEPGRAPH_CUDA_KERNEL(Broadcast, 5);
+STEPGRAPH_CUDA_KERNEL(SliceBackward, 4);
+STEPGRAPH_CUDA_KERNEL(BiasRelu, 5);
+STEPGRAPH_CUDA_KERNEL(BiasReluBackward, 8);
+STEPGRAPH_CUDA_KERNEL(CrossEntropy, 9);
+STEPGRAPH_CUDA_KERNEL(MeanOfRows, 5);
+STEPGRAPH_CUDA_KERNEL(PartMoments, 5);
+STEPGRAPH_CUDA_KERNEL(ChannelMoments, 10);
+STEPGRAPH_CUDA_KERNEL(BatchNorm, 8);
+STEPGRAPH_CUDA_KERNEL(NormSums, 8);
+STEPGRAPH_CUDA_KERNEL(FinishNormSums, 8);
+STEPGRAPH_CUDA_KERNEL(BatchNormBackward, 10);
+STEPGRAPH_CUDA_KERNEL(LayerNorm, 8);
+STEPGRAPH_CUDA_KERNEL(LayerNormBackward, 7);
+STEPGRAPH_CUDA_KERNEL(SumSquares, 6);
+STEPGRAPH_CUDA_KERNEL(SgdUpdate, 13);
+STEPGRAPH_CUDA_KERNEL(AdamUpdate, 13);
+STEPGRAPH_CUDA_KERNEL(Draw, 7);
+STEPGRAPH_CUDA_KERNEL(Dropout, 6);
+STEPGRAPH_CUDA_KERNEL(DropoutBackward, 6);
+STEPGRAPH_CUDA_KERNEL(SumAxis, 6);
+STEPGRAPH_CUDA_KERNEL(Embed, 7);
+STEPGRAPH_CUDA_KERNEL(EmbedBackward, 8);
+STEPGRAPH_CUDA_KERNEL(Softmax, 6);
+STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 6);
+STEPGRAPH_CUDA_KERNEL(Spin, 1);

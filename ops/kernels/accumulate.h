@@ -6,7 +6,6 @@ namespace stepgraph::kernels {
 
 // sum = a * factor + b. `sum` may be `b`. Without `factor` it is 1, and without `b`, 0.
 struct ScaleAndAdd {
-  static constexpr const char* kName = "ScaleAndAdd";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* sum, const float* a, const float* factor,
                                    const float* b, Index n) {

@@ -45,8 +45,7 @@ struct Window {
 };
 
 // Lays out each window as a row in the order of PyTorch's weights: channel, row, column.
-struct Patches {
-  static constexpr const char* kName = "Patches";
+struct Im2Col {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* patches, const float* x, Window w) {
     const Index area = w.rows * w.columns;
@@ -66,8 +65,7 @@ struct Patches {
   }
 };
 
-struct PatchesBackward {
-  static constexpr const char* kName = "PatchesBackward";
+struct Im2ColBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* patches, Window w) {
     const Index area = w.rows * w.columns;
@@ -85,7 +83,6 @@ struct PatchesBackward {
 
 // `winners` gets the place of the largest in each window. A NaN wins.
 struct MaxPool {
-  static constexpr const char* kName = "MaxPool";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, std::int32_t* winners, const float* x,
                                    Window w) {
@@ -121,7 +118,6 @@ struct MaxPool {
 };
 
 struct MaxPoolBackward {
-  static constexpr const char* kName = "MaxPoolBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy,
                                    const std::int32_t* winners, Window w) {

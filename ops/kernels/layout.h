@@ -23,9 +23,8 @@ struct Strides {
   // NOLINTEND(modernize-avoid-c-arrays)
 };
 
-// Fills a dense array, and zeroes its padding.
-struct Gather {
-  static constexpr const char* kName = "Gather";
+// Copies strided elements to a dense array, and writes zeros to its padding.
+struct StridedCopy {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dense, const float* source, Index rows,
                                    LiveCount live, Strides strides) {
@@ -44,9 +43,12 @@ struct Gather {
   }
 };
 
-// Adds a dense array to places that are all different.
-struct Scatter {
-  static constexpr const char* kName = "Scatter";
+struct Permute : StridedCopy {};
+struct Slice : StridedCopy {};
+struct Broadcast : StridedCopy {};
+
+// Adds a dense array to strided elements. No two of those coincide, so it needs no atomics.
+struct SliceBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* target, const float* dense, Index rows,
                                    Strides strides) {

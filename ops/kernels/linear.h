@@ -6,7 +6,6 @@ namespace stepgraph::kernels {
 
 // What a GEMM's epilogue does, where it has none. `bias` may be null.
 struct BiasRelu {
-  static constexpr const char* kName = "BiasRelu";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* bias, Index rows,
                                    Index columns, bool relu) {
@@ -30,7 +29,6 @@ struct BiasRelu {
 // One pass over dy that undoes the ReLU, if `y` is given, and sums each column for the bias, if
 // `sums` is. The rows are cut into `parts`, each with its own row of sums.
 struct BiasReluBackward {
-  static constexpr const char* kName = "BiasReluBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dz, float* sums, const float* dy,
                                    const float* y, Index rows, Index columns, Index parts,

@@ -13,7 +13,6 @@ STEPGRAPH_KERNEL float CountLabels(Threads threads, Integers labels, Index rows)
 // Each row's loss and, if `gradient` is given, the mean loss's gradient. With `mean`, which needs a
 // grid of one block, it also does MeanOfRows.
 struct CrossEntropy {
-  static constexpr const char* kName = "CrossEntropy";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, float* losses, float* gradient,
                                    const float* scores, const void* label_data, bool wide,
@@ -50,7 +49,6 @@ struct CrossEntropy {
 };
 
 struct MeanOfRows {
-  static constexpr const char* kName = "MeanOfRows";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, const float* losses,
                                    const void* label_data, bool wide, LiveCount live) {

@@ -16,7 +16,6 @@ STEPGRAPH_KERNEL float RowsInPart(Index rows, Index parts, Index part) {
 
 // Each part's mean, and its squares about that mean, which lose no digits to a large one.
 struct PartMoments {
-  static constexpr const char* kName = "PartMoments";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* partial, const float* x, Index columns,
                                    Index parts, LiveCount live) {
@@ -40,7 +39,6 @@ struct PartMoments {
 
 // Combines the parts and updates the running statistics; without `partial`, reads those instead.
 struct ChannelMoments {
-  static constexpr const char* kName = "ChannelMoments";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* moments, float* running_mean,
                                    float* running_var, Index* batches, const float* partial,
@@ -74,8 +72,7 @@ struct ChannelMoments {
   }
 };
 
-struct Normalize {
-  static constexpr const char* kName = "Normalize";
+struct BatchNorm {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, const float* moments,
                                    const float* weight, const float* bias, Index rows,
@@ -93,7 +90,6 @@ struct Normalize {
 
 // For each part and column, the sums of dy times the normalised x, and of dy.
 struct NormSums {
-  static constexpr const char* kName = "NormSums";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* partial, const float* dy, const float* x,
                                    const float* moments, bool by_row, Index rows, Index columns,
@@ -118,7 +114,6 @@ struct NormSums {
 
 // Adds up the parts into `sums`, [2, columns], and into the gradients that are wanted.
 struct FinishNormSums {
-  static constexpr const char* kName = "FinishNormSums";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, float* dweight, bool add_weight,
                                    float* dbias, bool add_bias, const float* partial, Index columns,
@@ -137,7 +132,6 @@ struct FinishNormSums {
 };
 
 struct BatchNormBackward {
-  static constexpr const char* kName = "BatchNormBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
                                    const float* moments, const float* weight, const float* sums,
@@ -159,7 +153,6 @@ struct BatchNormBackward {
 };
 
 struct LayerNorm {
-  static constexpr const char* kName = "LayerNorm";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, float* moments, const float* x,
                                    const float* weight, const float* bias, float epsilon,
@@ -182,7 +175,6 @@ struct LayerNorm {
 };
 
 struct LayerNormBackward {
-  static constexpr const char* kName = "LayerNormBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
                                    const float* moments, const float* weight, Index rows,

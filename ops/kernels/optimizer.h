@@ -10,7 +10,6 @@ STEPGRAPH_KERNEL float Either(const float* live, float fixed) {
 
 // The first half of the gradients' norm. The update's own kernel adds up the parts.
 struct SumSquares {
-  static constexpr const char* kName = "SumSquares";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, const float* gradients, Index n,
                                    Index parts, const float* live_scale, float fixed_scale) {
@@ -53,7 +52,6 @@ struct Gate {
 
 // `velocity` is null without momentum.
 struct SgdUpdate {
-  static constexpr const char* kName = "SgdUpdate";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* weights, const float* gradients,
                                    float fixed_rate, const float* live_rate, float fixed_decay,
@@ -89,7 +87,6 @@ struct AdamConstants {
 };
 
 struct AdamUpdate {
-  static constexpr const char* kName = "AdamUpdate";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* weights, const float* gradients,
                                    float fixed_rate, const float* live_rate, float fixed_decay,

@@ -59,7 +59,6 @@ STEPGRAPH_KERNEL Four Normal(Four uniform) {
 }
 
 struct Draw {
-  static constexpr const char* kName = "Draw";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, Index n, float offset, float scale,
                                    bool normal, const RandomPosition* position, std::uint64_t op) {
@@ -72,9 +71,7 @@ struct Draw {
   }
 };
 
-// The gradient is the same kernel with the same random numbers, so no mask is stored.
 struct Dropout {
-  static constexpr const char* kName = "Dropout";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, Index n,
                                    float probability, const RandomPosition* position,
@@ -90,5 +87,8 @@ struct Dropout {
     });
   }
 };
+
+// It draws the same random numbers again, so no mask is stored.
+struct DropoutBackward : Dropout {};
 
 }  // namespace stepgraph::kernels

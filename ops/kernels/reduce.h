@@ -7,7 +7,6 @@ namespace stepgraph::kernels {
 // Sums [parts × length, columns] to [parts, columns], over the first `rows` rows only, and divides.
 // Either `rows` is exactly parts × length, or the parts are added up afterwards.
 struct SumAxis {
-  static constexpr const char* kName = "SumAxis";
   // Up to this length, a warp or a thread is enough for a sum of neighbouring elements.
   static constexpr Index kShortSum = 2048;
 

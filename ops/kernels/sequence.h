@@ -5,7 +5,6 @@
 namespace stepgraph::kernels {
 
 struct Embed {
-  static constexpr const char* kName = "Embed";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* table,
                                    const void* index_data, bool wide, Index tokens, Index count,
@@ -24,7 +23,6 @@ struct Embed {
 // Adds to the table's gradient in the tokens' order, without atomics: the rows are dealt out to
 // `owners`, a power of two, and each owner looks through all tokens for its own.
 struct EmbedBackward {
-  static constexpr const char* kName = "EmbedBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dtable, const float* dy,
                                    const void* index_data, bool wide, Index count, Index width,
@@ -44,7 +42,6 @@ struct EmbedBackward {
 // Of x * scale, which is positive. If causal, the rows are those of square matrices, and what lies
 // right of the diagonal is zero.
 struct Softmax {
-  static constexpr const char* kName = "Softmax";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, float scale,
                                    bool causal, Index rows, Index columns) {
@@ -61,7 +58,6 @@ struct Softmax {
 };
 
 struct SoftmaxBackward {
-  static constexpr const char* kName = "SoftmaxBackward";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* y,
                                    float scale, Index rows, Index columns) {

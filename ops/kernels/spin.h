@@ -8,7 +8,6 @@ template <typename Threads>
 struct Clock;
 
 struct Spin {
-  static constexpr const char* kName = "Spin";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, Index nanoseconds) {
     if (!threads.leader()) return;

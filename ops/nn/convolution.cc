@@ -13,15 +13,15 @@ namespace {
 using kernels::Window;
 
 // With the windows laid out as rows, a convolution is a linear layer.
-Tensor Patches(const Tensor& x, const Window& w) {
+Tensor Im2Col(const Tensor& x, const Window& w) {
   const Tensor patches =
       Tensor::Like(x, {w.images, w.out_height, w.out_width, w.channels * w.rows * w.columns});
-  kLaunch<kernels::Patches>(x.device(), Width::OfEach(patches.elements()), patches.data(), x.data(),
-                            w);
+  kLaunch<kernels::Im2Col>(x.device(), Width::OfEach(patches.elements()), patches.data(), x.data(),
+                           w);
   return WithGradient(patches, {x}, [w, shape = x.shape()](const Tensor& dy, InputGradients& to) {
     const Tensor dx = Tensor::Like(dy, shape);
-    kLaunch<kernels::PatchesBackward>(dy.device(), Width::OfEach(dx.elements()), dx.data(),
-                                      dy.data(), w);
+    kLaunch<kernels::Im2ColBackward>(dy.device(), Width::OfEach(dx.elements()), dx.data(),
+                                     dy.data(), w);
     to.Add(0, dx);
   });
 }
@@ -83,7 +83,7 @@ Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
   if (x.device().backend() == Backend::kCpu && ordinary) {
     return WithOneDnn(x, weight, bias, then == Fused::kRelu, w);
   }
-  return ApplyLinear(Patches(x, w), weight.Flatten(), bias, then == Fused::kRelu, /*tall=*/true);
+  return ApplyLinear(Im2Col(x, w), weight.Flatten(), bias, then == Fused::kRelu, /*tall=*/true);
 }
 
 }  // namespace stepgraph

@@ -12,40 +12,38 @@
 namespace stepgraph {
 namespace {
 
-using kernels::Function;
-
 // What a gradient needs, and so what stays in memory until the backward pass.
 enum class Keep : std::uint8_t { kNothing, kInput, kOutput, kBoth };
 
-Tensor Apply(const char* op, Function function, Keep keep, const Tensor& x, float p = 0,
-             float q = 0) {
+template <typename Kernel>
+Tensor Apply(const char* op, Keep keep, const Tensor& x, float p = 0, float q = 0) {
   RequireFloats(op, {&x});
-  const int code = static_cast<int>(function);
   const Index n = x.elements();
   const Tensor y = Tensor::Like(x);
-  kLaunch<kernels::Unary>(x.device(), Width::OfMap(n), y.data(), x.data(), p, q, code, n, x.Live());
+  kLaunch<Kernel>(x.device(), Width::OfMap(n), y.data(), x.data(), p, q, n, x.Live());
   const Tensor input = keep == Keep::kInput || keep == Keep::kBoth ? x : Tensor();
   const Tensor output = keep == Keep::kOutput || keep == Keep::kBoth ? y : Tensor();
   return WithGradient(y, {x}, [=](const Tensor& dy, InputGradients& to) {
     const auto kept = [&](const Tensor& tensor) { return (tensor.defined() ? tensor : dy).data(); };
     const Tensor dx = Tensor::Like(dy);
-    kLaunch<kernels::UnaryBackward>(dy.device(), Width::OfMap(n), dx.data(), dy.data(), kept(input),
-                                    kept(output), p, q, code, n, dy.Live());
+    kLaunch<typename Kernel::Backward>(dy.device(), Width::OfMap(n), dx.data(), dy.data(),
+                                       kept(input), kept(output), p, q, n, dy.Live());
     to.Add(0, dx);
   });
 }
 
 // The operands at their common shape, and the result, which has no gradient yet.
+template <typename Kernel>
 struct Combined {
-  Combined(const char* op, char sign, const Tensor& left, const Tensor& right) {
+  Combined(const char* op, const Tensor& left, const Tensor& right) {
     RequireFloats(op, {&left, &right});
     const Shape shape(CommonSizes(op, left.shape().dims(), right.shape().dims()));
     const std::int64_t bucket = std::max(TensorAccess::Bucket(left), TensorAccess::Bucket(right));
     a = Expand(op, left, shape, bucket);
     b = Expand(op, right, shape, bucket);
     y = Tensor::Like(a);
-    kLaunch<kernels::Binary>(y.device(), Width::OfMap(y.elements()), y.data(), a.data(), b.data(),
-                             sign, y.elements(), y.Live());
+    kLaunch<Kernel>(y.device(), Width::OfMap(y.elements()), y.data(), a.data(), b.data(),
+                    y.elements(), y.Live());
   }
 
   Tensor a, b, y;
@@ -54,7 +52,7 @@ struct Combined {
 }  // namespace
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
-  const Combined sum("addition", '+', a, b);
+  const Combined<kernels::Add> sum("addition", a, b);
   return WithGradient(sum.y, {sum.a, sum.b}, [](const Tensor& dy, InputGradients& to) {
     to.Add(0, dy);
     to.Add(1, dy);
@@ -62,7 +60,7 @@ Tensor operator+(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator-(const Tensor& a, const Tensor& b) {
-  const Combined difference("subtraction", '-', a, b);
+  const Combined<kernels::Subtract> difference("subtraction", a, b);
   return WithGradient(difference.y, {difference.a, difference.b},
                       [](const Tensor& dy, InputGradients& to) {
                         to.Add(0, dy);
@@ -71,7 +69,7 @@ Tensor operator-(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator*(const Tensor& a, const Tensor& b) {
-  const Combined product("multiplication", '*', a, b);
+  const Combined<kernels::Multiply> product("multiplication", a, b);
   return WithGradient(product.y, {product.a, product.b},
                       [u = product.a, v = product.b](const Tensor& dy, InputGradients& to) {
                         if (to.Wanted(0)) to.Add(0, dy * v);
@@ -80,7 +78,7 @@ Tensor operator*(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
-  const Combined ratio("division", '/', a, b);
+  const Combined<kernels::Divide> ratio("division", a, b);
   return WithGradient(ratio.y, {ratio.a, ratio.b},
                       [v = ratio.b, y = ratio.y](const Tensor& dy, InputGradients& to) {
                         const Tensor da = dy / v;
@@ -90,24 +88,24 @@ Tensor operator/(const Tensor& a, const Tensor& b) {
 }
 
 Tensor Affine(const Tensor& x, float factor, float offset) {
-  return Apply("Affine", Function::kAffine, Keep::kNothing, x, factor, offset);
+  return Apply<kernels::Affine>("Affine", Keep::kNothing, x, factor, offset);
 }
 Tensor operator/(float a, const Tensor& b) {
-  return Apply("division", Function::kOver, Keep::kBoth, b, a);
+  return Apply<kernels::ScaledReciprocal>("division", Keep::kBoth, b, a);
 }
-Tensor Relu(const Tensor& x) { return Apply("Relu", Function::kRelu, Keep::kOutput, x); }
-Tensor Gelu(const Tensor& x) { return Apply("Gelu", Function::kGelu, Keep::kInput, x); }
-Tensor Tanh(const Tensor& x) { return Apply("Tanh", Function::kTanh, Keep::kOutput, x); }
-Tensor Sigmoid(const Tensor& x) { return Apply("Sigmoid", Function::kSigmoid, Keep::kOutput, x); }
-Tensor Softplus(const Tensor& x) { return Apply("Softplus", Function::kSoftplus, Keep::kInput, x); }
-Tensor Exp(const Tensor& x) { return Apply("Exp", Function::kExp, Keep::kOutput, x); }
-Tensor Log(const Tensor& x) { return Apply("Log", Function::kLog, Keep::kInput, x); }
-Tensor Sqrt(const Tensor& x) { return Apply("Sqrt", Function::kSqrt, Keep::kOutput, x); }
-Tensor Square(const Tensor& x) { return Apply("Square", Function::kSquare, Keep::kInput, x); }
+Tensor Relu(const Tensor& x) { return Apply<kernels::Relu>("Relu", Keep::kOutput, x); }
+Tensor Gelu(const Tensor& x) { return Apply<kernels::Gelu>("Gelu", Keep::kInput, x); }
+Tensor Tanh(const Tensor& x) { return Apply<kernels::Tanh>("Tanh", Keep::kOutput, x); }
+Tensor Sigmoid(const Tensor& x) { return Apply<kernels::Sigmoid>("Sigmoid", Keep::kOutput, x); }
+Tensor Softplus(const Tensor& x) { return Apply<kernels::Softplus>("Softplus", Keep::kInput, x); }
+Tensor Exp(const Tensor& x) { return Apply<kernels::Exp>("Exp", Keep::kOutput, x); }
+Tensor Log(const Tensor& x) { return Apply<kernels::Log>("Log", Keep::kInput, x); }
+Tensor Sqrt(const Tensor& x) { return Apply<kernels::Sqrt>("Sqrt", Keep::kOutput, x); }
+Tensor Square(const Tensor& x) { return Apply<kernels::Square>("Square", Keep::kInput, x); }
 
 Tensor Clamp(const Tensor& x, float least, float most) {
   Require(least <= most, "Clamp: the lower bound %g is not at most the upper, %g", least, most);
-  return Apply("Clamp", Function::kClamp, Keep::kInput, x, least, most);
+  return Apply<kernels::Clamp>("Clamp", Keep::kInput, x, least, most);
 }
 
 }  // namespace stepgraph

@@ -45,17 +45,18 @@ Index Rows(const Shape& shape, const Strides& strides) {
 }
 
 // The elements of x at `offset` plus these steps, as a dense tensor without a gradient.
-Tensor Gather(const Tensor& x, const Shape& shape, const Sizes& steps, Index offset,
-              std::int64_t bucket) {
+template <typename Kernel>
+Tensor Dense(const Tensor& x, const Shape& shape, const Sizes& steps, Index offset,
+             std::int64_t bucket) {
   const Strides strides = Merge(shape, steps);
   const bool in_place =
       shape.elements() == x.elements() &&
       (x.elements() <= 1 || (strides.sizes[0] == x.elements() && strides.steps[0] == 1));
   if (in_place) return TensorAccess::View(x, shape, bucket);
   Tensor y = TensorAccess::View(Tensor::Empty(x.device(), shape), shape, bucket);
-  kLaunch<kernels::Gather>(x.device(), Width::OfEach(y.elements()), y.data(),
-                           x.data() + (y.elements() > 0 ? offset : 0), Rows(shape, strides),
-                           y.Live(), strides);
+  kLaunch<Kernel>(x.device(), Width::OfEach(y.elements()), y.data(),
+                  x.data() + (y.elements() > 0 ? offset : 0), Rows(shape, strides), y.Live(),
+                  strides);
   return y;
 }
 
@@ -86,7 +87,7 @@ Tensor Permute(const Tensor& x, const std::vector<int>& order) {
   }
   if (x.padded() && inverse[0] != 0) RefuseToMixPadding("Permute");
   return WithGradient(
-      Gather(x, Shape(sizes), steps, 0, TensorAccess::Bucket(x)), {x},
+      Dense<kernels::Permute>(x, Shape(sizes), steps, 0, TensorAccess::Bucket(x)), {x},
       [inverse](const Tensor& dy, InputGradients& to) { to.Add(0, Permute(dy, inverse)); });
 }
 
@@ -107,15 +108,15 @@ Tensor Slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end) {
   if (x.padded() && axis == 0) RefuseToMixPadding("Slice");
   const Sizes steps = DenseSteps(x.shape());
   const Index offset = begin * steps[axis];
-  const Tensor y =
-      Gather(x, x.shape().With(axis, end - begin), steps, offset, TensorAccess::Bucket(x));
+  const Tensor y = Dense<kernels::Slice>(x, x.shape().With(axis, end - begin), steps, offset,
+                                         TensorAccess::Bucket(x));
   return WithGradient(y, {x}, [=](const Tensor& dy, InputGradients& to) {
     const auto [dx, add] = to.Into(0);
     if (!add) Clear(dx);
     if (dy.elements() == 0) return;
     const Strides strides = Merge(dy.shape(), steps);
-    kLaunch<kernels::Scatter>(dy.device(), Width::OfEach(dy.elements()), dx.data() + offset,
-                              dy.data(), Rows(dy.shape(), strides), strides);
+    kLaunch<kernels::SliceBackward>(dy.device(), Width::OfEach(dy.elements()), dx.data() + offset,
+                                    dy.data(), Rows(dy.shape(), strides), strides);
   });
 }
 
@@ -155,7 +156,7 @@ Tensor Expand(const char* op, const Tensor& x, const Shape& shape, std::int64_t 
       repeated.push_back(axis);
     }
   }
-  return WithGradient(Gather(x, shape, steps, 0, bucket), {x},
+  return WithGradient(Dense<kernels::Broadcast>(x, shape, steps, 0, bucket), {x},
                       [repeated, original = x.shape()](const Tensor& dy, InputGradients& to) {
                         to.Add(0, Sum(dy, repeated).Reshape(original));
                       });

@@ -70,7 +70,7 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
                                    num_batches_tracked.data<Index>(), DataOrNull(partial), momentum,
                                    epsilon, m.columns, m.parts, live);
   const Tensor y = Tensor::Like(x);
-  kLaunch<kernels::Normalize>(device, Width::OfEach(x.elements()), y.data(), x.data(),
+  kLaunch<kernels::BatchNorm>(device, Width::OfEach(x.elements()), y.data(), x.data(),
                               moments.data(), weight.data(), bias.data(), m.rows, m.columns, live);
   return WithGradient(
       y, {x, weight, bias}, [=, scale = weight](const Tensor& dy, InputGradients& to) {

@@ -17,10 +17,11 @@ Random NextRandom(const char* op) {
   return context->NextRandom();
 }
 
+template <typename Kernel>
 Tensor Drop(const Tensor& x, float probability, Random random) {
   Tensor y = Tensor::Like(x);
-  kLaunch<kernels::Dropout>(x.device(), Width::OfMap(x.elements()), y.data(), x.data(),
-                            x.elements(), probability, random.position, random.op);
+  kLaunch<Kernel>(x.device(), Width::OfMap(x.elements()), y.data(), x.data(), x.elements(),
+                  probability, random.position, random.op);
   return y;
 }
 
@@ -45,9 +46,9 @@ Tensor Dropout(const Tensor& x, float probability) {
           "Dropout: the probability is %g, and must be from 0 to 1", probability);
   if (probability == 0) return x;
   const Random random = NextRandom("Dropout");
-  return WithGradient(Drop(x, probability, random), {x},
+  return WithGradient(Drop<kernels::Dropout>(x, probability, random), {x},
                       [=](const Tensor& dy, InputGradients& inputs) {
-                        inputs.Add(0, Drop(dy, probability, random));
+                        inputs.Add(0, Drop<kernels::DropoutBackward>(dy, probability, random));
                       });
 }
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <map>
 
 #include "cache_testing.h"
 #include "stepgraph/ops.h"
@@ -92,6 +93,46 @@ TEST_P(Layers, ShapesThatDoNotFitAreNamed) {
               HasSubstr("does not fit an image of 1 by 4"));
   EXPECT_THAT(Refusal([&] { Conv2d(zeros({4, 3, 1, 1}), {}, 1, 0)(zeros({1, 3, 8, 8})); }),
               HasSubstr("last axis should hold 3 channels"));
+}
+
+TEST_P(Layers, AKernelHasTheNameOfItsOp) {
+  Parameters parameters(device);
+  const Tensor x = parameters.Add("x", {2, 2}, Init::Constant(1));
+  const auto kernels_of = [&](const std::function<Tensor(const Tensor&)>& op) {
+    Step step(stream, [&](StepContext&) { Backward(Sum(op(x)), Gradients::kReplace); });
+    Repeat(3, [&] { step.Run({}); });
+    return step.Drain().keys().front().kernels;
+  };
+  const auto has = [](const std::string& name) {
+    return ::testing::Contains(::testing::Key(name));
+  };
+
+  const std::map<std::string, Tensor (*)(const Tensor&)> with_own_backward = {
+      {"Affine", [](const Tensor& x) { return x * 2 + 1; }},
+      {"Clamp", [](const Tensor& x) { return Clamp(x, 0, 2); }},
+      {"Dropout", [](const Tensor& x) { return Dropout(x, 0.5F); }},
+      {"Exp", Exp},
+      {"Gelu", Gelu},
+      {"Log", Log},
+      {"Relu", Relu},
+      {"ScaledReciprocal", [](const Tensor& x) { return 2 / x; }},
+      {"Sigmoid", Sigmoid},
+      {"Slice", [](const Tensor& x) { return Slice(x, 1, 0, 1); }},
+      {"Softplus", Softplus},
+      {"Sqrt", Sqrt},
+      {"Square", Square},
+      {"Tanh", Tanh},
+  };
+  for (const auto& [name, op] : with_own_backward) {
+    EXPECT_THAT(kernels_of(op), AllOf(has(name), has(name + "Backward")));
+  }
+  // The backward passes of these are made of other ops.
+  EXPECT_THAT(kernels_of([](const Tensor& x) { return x + x; }), has("Add"));
+  EXPECT_THAT(kernels_of([](const Tensor& x) { return x - Exp(x); }), has("Subtract"));
+  EXPECT_THAT(kernels_of([](const Tensor& x) { return x * x; }), has("Multiply"));
+  EXPECT_THAT(kernels_of([](const Tensor& x) { return x / Exp(x); }), has("Divide"));
+  EXPECT_THAT(kernels_of(Transpose), has("Permute"));
+  EXPECT_THAT(kernels_of([](const Tensor& x) { return Sum(x, {0}); }), has("Broadcast"));
 }
 
 TEST_P(Layers, AnIndexOutOfRangeShowsAndTouchesNothing) {

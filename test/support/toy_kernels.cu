@@ -2,16 +2,12 @@
 #include "stepgraph/internal/ops/cuda_threads.cuh"
 #include "toy_kernels.h"
 
-namespace stepgraph::kernels {
-
-template struct OnCuda<AddConstant>;
-template struct OnCuda<SubtractLive>;
-template struct OnCuda<AppendToLog>;
-template struct OnCuda<AddBoxed>;
-template struct OnCuda<MeanOfLiveRows>;
-template struct OnCuda<RandomWords>;
-
-}  // namespace stepgraph::kernels
+STEPGRAPH_CUDA_KERNEL(AddConstant, 4);
+STEPGRAPH_CUDA_KERNEL(SubtractLive, 2);
+STEPGRAPH_CUDA_KERNEL(AppendToLog, 2);
+STEPGRAPH_CUDA_KERNEL(AddBoxed, 1);
+STEPGRAPH_CUDA_KERNEL(MeanOfLiveRows, 3);
+STEPGRAPH_CUDA_KERNEL(RandomWords, 3);
 
 namespace {
 

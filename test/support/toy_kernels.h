@@ -6,7 +6,6 @@
 namespace stepgraph::kernels {
 
 struct AddConstant {
-  static constexpr const char* kName = "AddConstant";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* to, const float* from, float constant,
                                    Index n) {
@@ -15,7 +14,6 @@ struct AddConstant {
 };
 
 struct SubtractLive {
-  static constexpr const char* kName = "SubtractLive";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* value, LiveScalar amount) {
     if (threads.leader()) *value -= amount.Load();
@@ -24,7 +22,6 @@ struct SubtractLive {
 
 // log[0] counts the entries that follow it.
 struct AppendToLog {
-  static constexpr const char* kName = "AppendToLog";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* log, const float* value) {
     if (threads.leader()) log[static_cast<Index>(++log[0])] = *value;
@@ -37,7 +34,6 @@ struct Boxed {
 };
 
 struct AddBoxed {
-  static constexpr const char* kName = "AddBoxed";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, Boxed box) {
     if (threads.leader()) *box.value += static_cast<float>(box.amount);
@@ -45,7 +41,6 @@ struct AddBoxed {
 };
 
 struct MeanOfLiveRows {
-  static constexpr const char* kName = "MeanOfLiveRows";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, const float* x, LiveRows rows) {
     const float sum = threads.SumAll(rows.Load(), [=](Index i) { return x[i]; });
@@ -54,7 +49,6 @@ struct MeanOfLiveRows {
 };
 
 struct RandomWords {
-  static constexpr const char* kName = "RandomWords";
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, std::uint32_t* words, Index blocks,
                                    Random random) {

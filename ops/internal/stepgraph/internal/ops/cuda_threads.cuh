@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "stepgraph/cuda/kernel.cuh"
@@ -185,26 +186,55 @@ struct CudaThreads {
 // This allows 80 registers a thread. Left to itself, ptxas spills a few to get down to 32 or 40.
 inline constexpr int kBlocksPerSm = 3;
 
-template <typename Kernel, typename... Args>
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerSm) Entry(Args... args) {
-  Kernel::Run(CudaThreads(), args...);
-}
-
-template <typename Kernel, typename Signature>
-struct EntryOf;
-template <typename Kernel, typename... Args>
-struct EntryOf<Kernel, void(CudaThreads, Args...)> {
-  static auto Get() -> void (*)(Args...) { return Entry<Kernel, Args...>; }
-};
+template <typename... Params>
+std::tuple<Params...> ParametersOf(void (*run)(CudaThreads, Params...));
+template <typename Kernel, int kIndex>
+using ParameterOf =
+    std::tuple_element_t<kIndex, decltype(ParametersOf(Kernel::template Run<CudaThreads>))>;
 
 template <typename Kernel>
-void OnCuda<Kernel>::Launch(const Stream& stream, Width width, void** arguments) {
+auto GlobalFunction();  // STEPGRAPH_CUDA_KERNEL specialises it.
+
+template <typename Kernel>
+void OnCuda<Kernel>::Launch(const Stream& stream, const char* name, Width width, void** arguments) {
   const cuda::CurrentDevice current(stream);
-  const auto entry =
-      EntryOf<Kernel, std::remove_reference_t<decltype(Kernel::template Run<CudaThreads>)>>::Get();
-  cuda::Check(internal::LaunchKernel(entry, static_cast<unsigned>(width.blocks()), kBlockThreads,
-                                     arguments, cuda::Native(stream)),
-              Kernel::kName);
+  cuda::Check(
+      internal::LaunchKernel(GlobalFunction<Kernel>(), static_cast<unsigned>(width.blocks()),
+                             kBlockThreads, arguments, cuda::Native(stream)),
+      name);
 }
 
 }  // namespace stepgraph::kernels
+
+namespace sg_kernels = stepgraph::kernels;
+
+// Defines the __global__ function of kernels::Kernel, whose Run has `count` parameters after
+// `threads`. Use it outside any namespace. Profilers and the audit read the function's symbol, so
+// it is no template: its name is then just Kernel, and each parameter has to be spelled out.
+#define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                                    \
+  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm) \
+      Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                             \
+    sg_kernels::Kernel::Run(sg_kernels::CudaThreads(),                                          \
+                            STEPGRAPH_LIST_##count(STEPGRAPH_ARGUMENT, Kernel));                \
+  }                                                                                             \
+  template <>                                                                                   \
+  auto sg_kernels::GlobalFunction<sg_kernels::Kernel>() {                                       \
+    return ::Kernel;                                                                            \
+  }                                                                                             \
+  template struct sg_kernels::OnCuda<sg_kernels::Kernel>
+
+#define STEPGRAPH_PARAMETER(Kernel, i) sg_kernels::ParameterOf<sg_kernels::Kernel, i> p##i
+#define STEPGRAPH_ARGUMENT(Kernel, i) p##i
+#define STEPGRAPH_LIST_1(f, Kernel) f(Kernel, 0)
+#define STEPGRAPH_LIST_2(f, Kernel) STEPGRAPH_LIST_1(f, Kernel), f(Kernel, 1)
+#define STEPGRAPH_LIST_3(f, Kernel) STEPGRAPH_LIST_2(f, Kernel), f(Kernel, 2)
+#define STEPGRAPH_LIST_4(f, Kernel) STEPGRAPH_LIST_3(f, Kernel), f(Kernel, 3)
+#define STEPGRAPH_LIST_5(f, Kernel) STEPGRAPH_LIST_4(f, Kernel), f(Kernel, 4)
+#define STEPGRAPH_LIST_6(f, Kernel) STEPGRAPH_LIST_5(f, Kernel), f(Kernel, 5)
+#define STEPGRAPH_LIST_7(f, Kernel) STEPGRAPH_LIST_6(f, Kernel), f(Kernel, 6)
+#define STEPGRAPH_LIST_8(f, Kernel) STEPGRAPH_LIST_7(f, Kernel), f(Kernel, 7)
+#define STEPGRAPH_LIST_9(f, Kernel) STEPGRAPH_LIST_8(f, Kernel), f(Kernel, 8)
+#define STEPGRAPH_LIST_10(f, Kernel) STEPGRAPH_LIST_9(f, Kernel), f(Kernel, 9)
+#define STEPGRAPH_LIST_11(f, Kernel) STEPGRAPH_LIST_10(f, Kernel), f(Kernel, 10)
+#define STEPGRAPH_LIST_12(f, Kernel) STEPGRAPH_LIST_11(f, Kernel), f(Kernel, 11)
+#define STEPGRAPH_LIST_13(f, Kernel) STEPGRAPH_LIST_12(f, Kernel), f(Kernel, 12)

@@ -91,11 +91,11 @@ inline Index PartsFor(Index rows) {
   return parts < 1 ? 1 : (parts < 256 ? parts : 256);
 }
 
-// Queues a kernel on a CUDA stream, given the address of each argument. Each family's .cu file
-// instantiates this for its kernels.
+// Queues a kernel on a CUDA stream, given the address of each argument. STEPGRAPH_CUDA_KERNEL
+// instantiates it, so host code can launch a kernel without being compiled by nvcc.
 template <typename Kernel>
 struct OnCuda {
-  static void Launch(const Stream& stream, Width width, void** arguments);
+  static void Launch(const Stream& stream, const char* name, Width width, void** arguments);
 };
 
 }  // namespace stepgraph::kernels

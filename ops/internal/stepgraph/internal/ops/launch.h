@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <string>
+#include <string_view>
 
 #include "stepgraph/internal/context.h"
 #include "stepgraph/internal/ops/cpu_threads.h"
@@ -15,7 +17,17 @@ inline void FinishOp(const Stream& stream) {
   if (internal::Context::Current() == nullptr) stream.Synchronize();
 }
 
-template <typename Kernel, typename Signature = decltype(Kernel::template Run<kernels::CpuThreads>)>
+// The name of a kernel's struct. GCC and Clang end the function's name with "kernels::Relu]".
+template <typename Kernel>
+const char* KernelName() {
+  constexpr std::string_view kText = __PRETTY_FUNCTION__;
+  constexpr std::size_t kStart = kText.rfind(':') + 1;
+  // It is never freed, as graphs keep the pointer.
+  static const auto* const name = new std::string(kText.substr(kStart, kText.rfind(']') - kStart));
+  return name->c_str();
+}
+
+template <typename Kernel, typename RunType = decltype(Kernel::template Run<kernels::CpuThreads>)>
 struct Launcher;
 
 template <typename Kernel, typename... Args>
@@ -28,10 +40,10 @@ struct Launcher<Kernel, void(kernels::CpuThreads, Args...)> {
 
   void On(const Stream& stream, [[maybe_unused]] Width width, Args... args) const {
     if (stream.device().backend() == Backend::kCpu) {
-      cpu::Launch(stream, Kernel::kName, &OnCpu, args...);
+      cpu::Launch(stream, KernelName<Kernel>(), &OnCpu, args...);
     } else if constexpr (STEPGRAPH_WITH_CUDA) {
       std::array<void*, sizeof...(Args)> arguments = {static_cast<void*>(&args)...};
-      kernels::OnCuda<Kernel>::Launch(stream, width, arguments.data());
+      kernels::OnCuda<Kernel>::Launch(stream, KernelName<Kernel>(), width, arguments.data());
     }
   }
 
