@@ -15,13 +15,13 @@ namespace {
 
 using dnnl::memory;
 using kernels::Index;
-using kernels::Window;
+using kernels::SlidingWindow;
 using Tag = memory::format_tag;
 using Forward = dnnl::convolution_forward;
 using BackwardData = dnnl::convolution_backward_data;
 using BackwardWeights = dnnl::convolution_backward_weights;
 
-constexpr std::size_t kMaxPlans = 256;
+constexpr std::size_t kMaxPrepared = 256;
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
 memory::desc Floats(const memory::dims& sizes, Tag tag) {
@@ -30,7 +30,7 @@ memory::desc Floats(const memory::dims& sizes, Tag tag) {
 
 // A convolution in oneDNN's terms. The library chooses the weights' layout for each direction.
 struct Problem {
-  Problem(std::int64_t outputs, const Window& w)
+  Problem(std::int64_t outputs, const SlidingWindow& w)
       : x(Floats({w.images, w.channels, w.height, w.width}, Tag::nhwc)),
         y(Floats({w.images, outputs, w.out_height, w.out_width}, Tag::nhwc)),
         weight(Floats({outputs, w.channels, w.rows, w.columns}, Tag::oihw)),
@@ -71,7 +71,7 @@ typename Primitive::primitive_desc Describe(const dnnl::engine& engine, const La
 #endif
 }
 
-struct Plan {
+struct Prepared {
   dnnl::primitive primitive;
   memory weight;  // In the primitive's layout.
   dnnl::reorder reorder;
@@ -80,40 +80,40 @@ struct Plan {
 // One for each thread, as oneDNN wants a primitive run where it was made.
 class Library {
  public:
-  enum class Pass : std::uint8_t { kForward, kInput, kWeight };
+  enum class Direction : std::uint8_t { kForward, kInput, kWeight };
 
   static Library& Get() {
     thread_local Library library;
     return library;
   }
 
-  Plan& Find(Pass pass, const Problem& p, const Window& w, std::int64_t outputs, bool bias = false,
-             bool relu = false) {
-    const auto key = std::to_array<std::int64_t>({static_cast<std::int64_t>(pass), bias, relu,
+  Prepared& Find(Direction direction, const Problem& p, const SlidingWindow& w,
+                 std::int64_t outputs, bool bias = false, bool relu = false) {
+    const auto key = std::to_array<std::int64_t>({static_cast<std::int64_t>(direction), bias, relu,
                                                   outputs, w.images, w.height, w.width, w.channels,
                                                   w.rows, w.columns, w.stride, w.padding});
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    if (plans_.size() >= kMaxPlans) plans_.clear();
+    if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
+    if (prepared_.size() >= kMaxPrepared) prepared_.clear();
     const auto forward =
         Describe<Forward>(engine_, relu ? ThenRelu() : dnnl::primitive_attr(),
                           dnnl::prop_kind::forward_training, kDirect, p.x, p.any_weight,
                           bias ? p.bias : memory::desc(), p.y, p.stride, p.padding, p.padding);
-    Plan plan;
-    if (pass == Pass::kForward) {
-      plan = {Forward(forward), {forward.weights_desc(), engine_}};
-    } else if (pass == Pass::kInput) {
+    Prepared pass;
+    if (direction == Direction::kForward) {
+      pass = {Forward(forward), {forward.weights_desc(), engine_}};
+    } else if (direction == Direction::kInput) {
       const auto backward = Describe<BackwardData>(engine_, forward, kDirect, p.x, p.any_weight,
                                                    p.y, p.stride, p.padding, p.padding);
-      plan = {BackwardData(backward), {backward.weights_desc(), engine_}};
+      pass = {BackwardData(backward), {backward.weights_desc(), engine_}};
     } else {
       const auto backward = Describe<BackwardWeights>(engine_, forward, kDirect, p.x, p.any_weight,
                                                       p.y, p.stride, p.padding, p.padding);
-      plan = {BackwardWeights(backward), {backward.diff_weights_desc(), engine_}};
+      pass = {BackwardWeights(backward), {backward.diff_weights_desc(), engine_}};
     }
     const memory plain = Over(p.weight, nullptr);
-    plan.reorder = pass == Pass::kWeight ? dnnl::reorder(plan.weight, plain)
-                                         : dnnl::reorder(plain, plan.weight);
-    return plans_[key] = plan;
+    pass.reorder = direction == Direction::kWeight ? dnnl::reorder(pass.weight, plain)
+                                                   : dnnl::reorder(plain, pass.weight);
+    return prepared_[key] = pass;
   }
 
   memory Over(const memory::desc& layout, const float* data) const {
@@ -128,12 +128,12 @@ class Library {
  private:
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::map<std::array<std::int64_t, 12>, Plan> plans_;
+  std::map<std::array<std::int64_t, 12>, Prepared> prepared_;
 };
 
 // Each thread takes some of the images.
 struct Split {
-  Split(Index outputs, const Window& all)
+  Split(Index outputs, const SlidingWindow& all)
       : all(all),
         x_each(all.height * all.width * all.channels),
         y_each(all.out_height * all.out_width * outputs),
@@ -145,64 +145,66 @@ struct Split {
   void Run(F f) const {
     kernels::RunShares(shares, [&](Index share) {
       const Index first = all.images * share / shares;
-      Window part = all;
+      SlidingWindow part = all;
       part.images = all.images * (share + 1) / shares - first;
       f(share, part, first * x_each, first * y_each);
     });
   }
 
-  Window all;
+  SlidingWindow all;
   Index x_each, y_each, shares;
 };
 
 }  // namespace
 
 void Convolve(float* y, const float* x, const float* weight, const float* bias, bool relu,
-              std::int64_t outputs, Window window) {
-  Split(outputs, window).Run([&](Index /*share*/, const Window& part, Index in_x, Index in_y) {
-    Library& library = Library::Get();
-    const Problem p(outputs, part);
-    const Plan& plan =
-        library.Find(Library::Pass::kForward, p, part, outputs, bias != nullptr, relu);
-    library.Run(plan.reorder,
-                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, plan.weight}});
-    std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
-                                                 {DNNL_ARG_WEIGHTS, plan.weight},
-                                                 {DNNL_ARG_DST, library.Over(p.y, y + in_y)}};
-    if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
-    library.Run(plan.primitive, arguments);
-  });
+              std::int64_t outputs, SlidingWindow window) {
+  Split(outputs, window)
+      .Run([&](Index /*share*/, const SlidingWindow& part, Index in_x, Index in_y) {
+        Library& library = Library::Get();
+        const Problem p(outputs, part);
+        const Prepared& pass =
+            library.Find(Library::Direction::kForward, p, part, outputs, bias != nullptr, relu);
+        library.Run(pass.reorder,
+                    {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+        std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
+                                                     {DNNL_ARG_WEIGHTS, pass.weight},
+                                                     {DNNL_ARG_DST, library.Over(p.y, y + in_y)}};
+        if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
+        library.Run(pass.primitive, arguments);
+      });
 }
 
 void InputGradient(float* dx, const float* dy, const float* weight, std::int64_t outputs,
-                   Window window) {
-  Split(outputs, window).Run([&](Index /*share*/, const Window& part, Index in_x, Index in_y) {
-    Library& library = Library::Get();
-    const Problem p(outputs, part);
-    const Plan& plan = library.Find(Library::Pass::kInput, p, part, outputs);
-    library.Run(plan.reorder,
-                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, plan.weight}});
-    library.Run(plan.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
-                                 {DNNL_ARG_WEIGHTS, plan.weight},
-                                 {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx + in_x)}});
-  });
+                   SlidingWindow window) {
+  Split(outputs, window)
+      .Run([&](Index /*share*/, const SlidingWindow& part, Index in_x, Index in_y) {
+        Library& library = Library::Get();
+        const Problem p(outputs, part);
+        const Prepared& pass = library.Find(Library::Direction::kInput, p, part, outputs);
+        library.Run(pass.reorder,
+                    {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+        library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
+                                     {DNNL_ARG_WEIGHTS, pass.weight},
+                                     {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx + in_x)}});
+      });
 }
 
 void WeightGradient(float* dweight, const float* dy, const float* x, std::int64_t outputs,
-                    Window window) {
+                    SlidingWindow window) {
   const Split split(outputs, window);
   const Index size = outputs * window.channels * window.rows * window.columns;
   thread_local std::vector<float> kept;
   kept.resize(std::max(kept.size(), static_cast<std::size_t>(split.shares * size)));
   float* parts = kept.data();
-  split.Run([&](Index share, const Window& part, Index in_x, Index in_y) {
+  split.Run([&](Index share, const SlidingWindow& part, Index in_x, Index in_y) {
     Library& library = Library::Get();
     const Problem p(outputs, part);
-    const Plan& plan = library.Find(Library::Pass::kWeight, p, part, outputs);
-    library.Run(plan.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
+    const Prepared& pass = library.Find(Library::Direction::kWeight, p, part, outputs);
+    library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
                                  {DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
-                                 {DNNL_ARG_DIFF_WEIGHTS, plan.weight}});
-    library.Run(plan.reorder, {{DNNL_ARG_FROM, plan.weight},
+                                 {DNNL_ARG_DIFF_WEIGHTS, pass.weight}});
+    library.Run(pass.reorder, {{DNNL_ARG_FROM, pass.weight},
                                {DNNL_ARG_TO, library.Over(p.weight, parts + share * size)}});
   });
   kernels::CpuThreads::SumColumns(

@@ -7,10 +7,10 @@
 namespace stepgraph::onednn {
 
 void Convolve(float* y, const float* x, const float* weight, const float* bias, bool relu,
-              std::int64_t outputs, kernels::Window window);
+              std::int64_t outputs, kernels::SlidingWindow window);
 void InputGradient(float* dx, const float* dy, const float* weight, std::int64_t outputs,
-                   kernels::Window window);
+                   kernels::SlidingWindow window);
 void WeightGradient(float* dweight, const float* dy, const float* x, std::int64_t outputs,
-                    kernels::Window window);
+                    kernels::SlidingWindow window);
 
 }  // namespace stepgraph::onednn

@@ -1,6 +1,6 @@
 // OpenMP will not do here. A parallel region waits for every thread, also one that has lost its
 // core, and how threads wait can be chosen only before a program starts. In this pool a share
-// belongs to whichever thread gets to it first, so a late helper is simply left out.
+// belongs to whichever thread gets to it first, so a late worker is simply left out.
 
 #include "stepgraph/internal/ops/thread_pool.h"
 
@@ -81,23 +81,23 @@ void AwaitChange(const std::atomic<int>& value, int old) {
   }
 }
 
-class Pool {
+class ThreadPool {
  public:
   // False, with nothing done, if another stream or an outer share has the pool.
   bool TryRun(int shares, const FunctionRef<void(std::int64_t)>& share) {
-    if (taken_.exchange(true, std::memory_order_acquire)) return false;
-    Hire(shares - 1);
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    StartWorkers(shares - 1);
     share_ = &share;
     shares_ = shares;
     unfinished_ = shares;
-    for (int i = 0; i < shares; ++i) open_[i].value.store(true, std::memory_order_release);
+    for (int i = 0; i < shares; ++i) unclaimed_[i].value.store(true, std::memory_order_release);
     ++jobs_;
     jobs_.notify_all();
-    Work(0);
+    ClaimAndRunShares(0);
     for (int left = unfinished_; left > 0; left = unfinished_) AwaitChange(unfinished_, left);
     const std::exception_ptr failure = std::exchange(failure_, nullptr);
     failed_ = false;
-    taken_.store(false, std::memory_order_release);
+    busy_.store(false, std::memory_order_release);
     if (failure) std::rethrow_exception(failure);
     return true;
   }
@@ -107,29 +107,30 @@ class Pool {
     std::atomic<bool> value = false;
   };
 
-  void Hire(int helpers) {
+  void StartWorkers(int workers) {
     try {
-      for (; helpers_ < helpers; ++helpers_) std::thread(&Pool::Help, this, helpers_ + 1).detach();
+      for (; workers_ < workers; ++workers_)
+        std::thread(&ThreadPool::WorkerLoop, this, workers_ + 1).detach();
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others do its shares.
     }
   }
 
-  [[noreturn]] void Help(int own) {
+  [[noreturn]] void WorkerLoop(int own) {
     const ShareSettings settings;
     while (true) {
       const int seen = jobs_;
-      if (own < shares_) Work(own);
+      if (own < shares_) ClaimAndRunShares(own);
       AwaitChange(jobs_, seen);
     }
   }
 
   // A thread begins with its own share, whose data its cache is likely to hold. The job is read
   // only after a share is won, so a thread that was held up cannot run an old one.
-  void Work(int own) {
+  void ClaimAndRunShares(int own) {
     const int shares = shares_;
     for (int step = 0; step < shares; ++step) {
       const int i = (own + step) % shares;
-      if (!open_[i].value || !open_[i].value.exchange(false)) continue;
+      if (!unclaimed_[i].value || !unclaimed_[i].value.exchange(false)) continue;
       try {
         (*share_)(i);
       } catch (...) {
@@ -139,15 +140,15 @@ class Pool {
     }
   }
 
-  std::array<Flag, kMaxThreads> open_;
+  std::array<Flag, kMaxThreads> unclaimed_;
   const FunctionRef<void(std::int64_t)>* share_ = nullptr;
   std::exception_ptr failure_;
   std::atomic<int> shares_ = 0;
   std::atomic<int> unfinished_ = 0;
   std::atomic<int> jobs_ = 0;
-  int helpers_ = 0;
+  int workers_ = 0;
   std::atomic<bool> failed_ = false;
-  std::atomic<bool> taken_ = false;
+  std::atomic<bool> busy_ = false;
 };
 
 }  // namespace
@@ -169,7 +170,7 @@ std::int64_t kernels::SharesFor(std::int64_t n, std::int64_t cost) {
 }
 
 void kernels::RunShares(std::int64_t shares, FunctionRef<void(std::int64_t)> share) {
-  static auto* const pool = new Pool;  // Its threads outlive main.
+  static auto* const pool = new ThreadPool;  // Its threads outlive main.
   const ShareSettings settings;
   if (shares > 1 && pool->TryRun(static_cast<int>(shares), share)) return;
   for (std::int64_t i = 0; i < shares; ++i) share(i);

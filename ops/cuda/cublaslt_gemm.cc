@@ -19,7 +19,7 @@
 namespace stepgraph {
 namespace {
 
-constexpr std::size_t kMaxPlans = 4096;
+constexpr std::size_t kMaxMatmuls = 4096;
 // cuBLASLt takes fewer than 65,536 batches. A multiple of 1,024 keeps each part's alignment.
 constexpr std::int64_t kBatchesPerCall = std::int64_t{63} * 1024;
 
@@ -36,7 +36,7 @@ struct Destroyer {
 };
 template <typename Handle, auto kDestroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<kDestroy>>;
-using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
@@ -48,7 +48,7 @@ void Set(const Operation& operation, cublasLtMatmulDescAttributes_t attribute, c
 }
 
 template <typename T>
-void Set(const Layout& layout, cublasLtMatrixLayoutAttribute_t attribute, const T& value) {
+void Set(const MatrixLayout& layout, cublasLtMatrixLayoutAttribute_t attribute, const T& value) {
   Check(cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof value),
         "cublasLtMatrixLayoutSetAttribute");
 }
@@ -61,12 +61,13 @@ void Set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attr
 }
 
 // Of a row-major [rows, columns] matrix, which may be stored transposed.
-Layout MakeLayout(std::int64_t rows, std::int64_t columns, bool transposed, std::int64_t batches) {
+MatrixLayout MakeLayout(std::int64_t rows, std::int64_t columns, bool transposed,
+                        std::int64_t batches) {
   if (transposed) std::swap(rows, columns);
   cublasLtMatrixLayout_t created = nullptr;
   Check(cublasLtMatrixLayoutCreate(&created, CUDA_R_32F, columns, rows, columns),
         "cublasLtMatrixLayoutCreate");
-  Layout layout(created);
+  MatrixLayout layout(created);
   if (batches > 1) {
     Set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batches));
     Set(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, rows * columns);
@@ -98,37 +99,37 @@ struct Alignments {
 
 // A product's descriptors and the algorithm chosen for it. Eager steps and graphs use the same one,
 // and so give the same bits.
-struct Plan {
+struct Matmul {
   Operation operation;
-  Layout a, b, c;
+  MatrixLayout a, b, c;
   cublasLtMatmulAlgo_t algorithm{};
   bool fused = false;
 };
 
 // One for each stream, since work on a stream never overlaps. Graphs keep their stream, and so
 // this.
-class Library {
+class CublasLt {
  public:
-  explicit Library(Device device) : workspace_(device, internal::CublasWorkspaceBytes(device)) {
+  explicit CublasLt(Device device) : workspace_(device, internal::CublasWorkspaceBytes(device)) {
     cublasLtHandle_t handle = nullptr;
     Check(cublasLtCreate(&handle), "cublasLtCreate");
     handle_.reset(handle);
   }
 
   bool Multiply(const Stream& stream, const Gemm& gemm) {
-    const Plan& plan = Find(gemm);
-    if (plan.fused && gemm.bias != nullptr) {
-      Set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+    const Matmul& matmul = Find(gemm);
+    if (matmul.fused && gemm.bias != nullptr) {
+      Set(matmul.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     }
     const float alpha = 1;
     const float beta = gemm.add ? 1 : 0;
-    Check(cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, gemm.b.data, plan.b.get(),
-                         gemm.a.data, plan.a.get(), &beta, gemm.c, plan.c.get(), gemm.c,
-                         plan.c.get(), &plan.algorithm, workspace_.data(), workspace_.bytes(),
+    Check(cublasLtMatmul(handle_.get(), matmul.operation.get(), &alpha, gemm.b.data, matmul.b.get(),
+                         gemm.a.data, matmul.a.get(), &beta, gemm.c, matmul.c.get(), gemm.c,
+                         matmul.c.get(), &matmul.algorithm, workspace_.data(), workspace_.bytes(),
                          cuda::Native(stream)),
           "cublasLtMatmul");
     if (internal::ThisThreadIsCapturing()) internal::NoteLibraryCall(Declare(gemm));
-    return plan.fused;
+    return matmul.fused;
   }
 
  private:
@@ -141,15 +142,15 @@ class Library {
                 workspace_.data());
   }
 
-  const Plan& Find(const Gemm& gemm) {
+  const Matmul& Find(const Gemm& gemm) {
     const Alignments aligned(gemm);
     const auto key = std::to_array<std::int64_t>(
         {gemm.m, gemm.n, gemm.k, gemm.batches, gemm.a.transposed, gemm.b.transposed, gemm.relu,
          Tf32Allowed(), aligned.a, aligned.b, aligned.c, aligned.bias});
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    if (plans_.size() >= kMaxPlans) plans_.clear();
+    if (const auto found = matmuls_.find(key); found != matmuls_.end()) return found->second;
+    if (matmuls_.size() >= kMaxMatmuls) matmuls_.clear();
 
-    // Plans are made in the warm-up, unless they were cleared since. The query must not then be
+    // Matmuls are made in the warm-up, unless they were cleared since. The query must not then be
     // taken for a call that breaks the capture.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cuda::Check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
@@ -157,36 +158,38 @@ class Library {
     const bool has_epilogue = gemm.bias != nullptr || gemm.relu;
     for (const bool fused : {true, false}) {
       if (fused && !has_epilogue) continue;
-      Plan plan = Describe(gemm, fused);
-      if (Choose(plan, aligned)) return plans_[key] = std::move(plan);
+      Matmul matmul = Describe(gemm, fused);
+      if (Choose(matmul, aligned)) return matmuls_[key] = std::move(matmul);
     }
     Fail(ErrorCode::kDevice, "cuBLASLt has no algorithm for [%d, %d] by [%d, %d]", gemm.m, gemm.k,
          gemm.k, gemm.n);
   }
 
-  static Plan Describe(const Gemm& gemm, bool fused) {
+  static Matmul Describe(const Gemm& gemm, bool fused) {
     cublasLtMatmulDesc_t created = nullptr;
     Check(cublasLtMatmulDescCreate(
               &created, Tf32Allowed() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
               CUDA_R_32F),
           "cublasLtMatmulDescCreate");
-    Plan plan{.operation = Operation(created), .fused = fused};
-    plan.a = MakeLayout(gemm.m, gemm.k, gemm.a.transposed, gemm.batches);
-    plan.b = MakeLayout(gemm.k, gemm.n, gemm.b.transposed, gemm.batches);
-    plan.c = MakeLayout(gemm.m, gemm.n, false, gemm.batches);
-    Set(plan.operation, CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    Set(plan.operation, CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    Matmul matmul{.operation = Operation(created), .fused = fused};
+    matmul.a = MakeLayout(gemm.m, gemm.k, gemm.a.transposed, gemm.batches);
+    matmul.b = MakeLayout(gemm.k, gemm.n, gemm.b.transposed, gemm.batches);
+    matmul.c = MakeLayout(gemm.m, gemm.n, false, gemm.batches);
+    Set(matmul.operation, CUBLASLT_MATMUL_DESC_TRANSA,
+        gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    Set(matmul.operation, CUBLASLT_MATMUL_DESC_TRANSB,
+        gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (fused && gemm.bias != nullptr) {
-      Set(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+      Set(matmul.operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
           gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
-      Set(plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+      Set(matmul.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     } else if (fused) {
-      Set(plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
+      Set(matmul.operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
     }
-    return plan;
+    return matmul;
   }
 
-  bool Choose(Plan& plan, const Alignments& aligned) const {
+  bool Choose(Matmul& matmul, const Alignments& aligned) const {
     cublasLtMatmulPreference_t created = nullptr;
     Check(cublasLtMatmulPreferenceCreate(&created), "cublasLtMatmulPreferenceCreate");
     const Preference preference(created);
@@ -198,20 +201,20 @@ class Library {
     cublasLtMatmulHeuristicResult_t result{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
-        handle_.get(), plan.operation.get(), plan.b.get(), plan.a.get(), plan.c.get(), plan.c.get(),
-        preference.get(), 1, &result, &found);
+        handle_.get(), matmul.operation.get(), matmul.b.get(), matmul.a.get(), matmul.c.get(),
+        matmul.c.get(), preference.get(), 1, &result, &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
-        (status == CUBLAS_STATUS_INVALID_VALUE && plan.fused)) {
+        (status == CUBLAS_STATUS_INVALID_VALUE && matmul.fused)) {
       return false;
     }
     Check(status, "cublasLtMatmulAlgoGetHeuristic");
-    plan.algorithm = result.algo;
+    matmul.algorithm = result.algo;
     return found > 0 && result.state == CUBLAS_STATUS_SUCCESS;
   }
 
   DeviceBuffer workspace_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  absl::flat_hash_map<std::array<std::int64_t, 12>, Plan> plans_;
+  absl::flat_hash_map<std::array<std::int64_t, 12>, Matmul> matmuls_;
 };
 
 }  // namespace
@@ -220,7 +223,7 @@ bool MultiplyOnCuda(const Stream& stream, const Gemm& gemm) {
   const cuda::CurrentDevice current(stream);
   std::shared_ptr<void>& library = stream.impl().workspace;
   if (!library) {
-    library.reset(new Library(stream.device()), [](const Library* unused) {
+    library.reset(new CublasLt(stream.device()), [](const CublasLt* unused) {
       if (!internal::CudaHasShutDown()) delete unused;
     });
   }
@@ -231,7 +234,7 @@ bool MultiplyOnCuda(const Stream& stream, const Gemm& gemm) {
     part.a.data += first * gemm.m * gemm.k;
     part.b.data += first * gemm.k * gemm.n;
     part.c += first * gemm.m * gemm.n;
-    fused = static_cast<Library*>(library.get())->Multiply(stream, part);
+    fused = static_cast<CublasLt*>(library.get())->Multiply(stream, part);
   }
   return fused;
 }

@@ -13,8 +13,8 @@ struct Unary {  // NOLINT(bugprone-crtp-constructor-accessibility): it must stay
 
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, float p, float q,
-                                   Index n, LiveCount live) {
-    const Index real = live.Load();
+                                   Index n, LiveCount unpadded) {
+    const Index real = unpadded.Load();
     const Op op{{p, q}};
     threads.Map(n, [=](Index i, float& out, float in) { out = i < real ? op.Value(in) : 0; }, y, x);
   }
@@ -26,8 +26,8 @@ template <typename Op>
 struct UnaryBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
-                                   const float* y, float p, float q, Index n, LiveCount live) {
-    const Index real = live.Load();
+                                   const float* y, float p, float q, Index n, LiveCount unpadded) {
+    const Index real = unpadded.Load();
     const Op op{{p, q}};
     const auto each = [=](Index i, float& out, float gradient, float in, float result) {
       out = i < real ? op.Gradient(gradient, in, result) : 0;
@@ -127,8 +127,8 @@ template <char kSign>
 struct Binary {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* a, const float* b,
-                                   Index n, LiveCount live) {
-    const Index real = live.Load();
+                                   Index n, LiveCount unpadded) {
+    const Index real = unpadded.Load();
     const auto each = [=](Index i, float& out, float u, float v) {
       out = i < real ? Value(u, v) : 0;
     };

@@ -5,7 +5,7 @@
 namespace stepgraph::kernels {
 
 // A window that slides over [images, height, width, channels].
-struct Window {
+struct SlidingWindow {
   struct Pixel {
     Index image, y, x;
   };
@@ -47,11 +47,12 @@ struct Window {
 // Lays out each window as a row in the order of PyTorch's weights: channel, row, column.
 struct Im2Col {
   template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* patches, const float* x, Window w) {
+  STEPGRAPH_KERNEL static void Run(Threads threads, float* patches, const float* x,
+                                   SlidingWindow w) {
     const Index area = w.rows * w.columns;
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels * area, [=](Index row, auto cells) {
-          const Window::Pixel at = w.Output(row);
+          const SlidingWindow::Pixel at = w.Output(row);
           cells.For([=](Index i) {
             const Index from_y = at.y * w.stride - w.padding + i % area / w.columns;
             const Index from_x = at.x * w.stride - w.padding + i % w.columns;
@@ -67,7 +68,8 @@ struct Im2Col {
 
 struct Im2ColBackward {
   template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* patches, Window w) {
+  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* patches,
+                                   SlidingWindow w) {
     const Index area = w.rows * w.columns;
     threads.ForEachCell(w.images * w.height * w.width, w.channels, [=](Index pixel, auto cells) {
       cells.For([=](Index channel) {
@@ -85,10 +87,10 @@ struct Im2ColBackward {
 struct MaxPool {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, std::int32_t* winners, const float* x,
-                                   Window w) {
+                                   SlidingWindow w) {
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {
-          const Window::Pixel at = w.Output(pixel);
+          const SlidingWindow::Pixel at = w.Output(pixel);
           const float* corner =
               x +
               ((at.image * w.height + at.y * w.stride) * w.width + at.x * w.stride) * w.channels;
@@ -120,8 +122,8 @@ struct MaxPool {
 struct MaxPoolBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy,
-                                   const std::int32_t* winners, Window w) {
-    if (w.Tiles()) return Spread(threads, dx, dy, winners, w);
+                                   const std::int32_t* winners, SlidingWindow w) {
+    if (w.Tiles()) return RunTiled(threads, dx, dy, winners, w);
     threads.ForEachCell(w.images * w.height * w.width, w.channels, [=](Index pixel, auto cells) {
       float* sum = dx + pixel * w.channels;
       cells.For([=](Index i) { sum[i] = 0; });
@@ -137,8 +139,8 @@ struct MaxPoolBackward {
 
   // The usual case, which needs no search for a pixel's windows.
   template <typename Threads>
-  STEPGRAPH_KERNEL static void Spread(Threads threads, float* dx, const float* dy,
-                                      const std::int32_t* winners, Window w) {
+  STEPGRAPH_KERNEL static void RunTiled(Threads threads, float* dx, const float* dy,
+                                        const std::int32_t* winners, SlidingWindow w) {
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {
           const Index band = pixel / w.out_width;

@@ -27,8 +27,8 @@ struct Strides {
 struct StridedCopy {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dense, const float* source, Index rows,
-                                   LiveCount live, Strides strides) {
-    const Index real = live.Load();
+                                   LiveCount unpadded, Strides strides) {
+    const Index real = unpadded.Load();
     const Index columns = strides.sizes[0];
     const Index step = strides.steps[0];
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {

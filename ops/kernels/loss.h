@@ -16,9 +16,9 @@ struct CrossEntropy {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, float* losses, float* gradient,
                                    const float* scores, const void* label_data, bool wide,
-                                   Index rows, Index classes, LiveCount live) {
+                                   Index rows, Index classes, LiveCount unpadded) {
     const Integers labels{label_data, wide};
-    const Index real = live.Load();
+    const Index real = unpadded.Load();
     const float count = CountLabels(threads, labels, real);
     threads.ForEachRow(rows, classes, [=](Index row, auto team) {
       const float* x = scores + row * classes;
@@ -51,9 +51,9 @@ struct CrossEntropy {
 struct MeanOfRows {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, const float* losses,
-                                   const void* label_data, bool wide, LiveCount live) {
-    const float count = CountLabels(threads, {label_data, wide}, live.Load());
-    const float sum = threads.SumAll(live.Load(), [=](Index row) { return losses[row]; });
+                                   const void* label_data, bool wide, LiveCount unpadded) {
+    const float count = CountLabels(threads, {label_data, wide}, unpadded.Load());
+    const float sum = threads.SumAll(unpadded.Load(), [=](Index row) { return losses[row]; });
     if (threads.leader()) *mean = sum / count;
   }
 };

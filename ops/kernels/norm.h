@@ -18,8 +18,8 @@ STEPGRAPH_KERNEL float RowsInPart(Index rows, Index parts, Index part) {
 struct PartMoments {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* partial, const float* x, Index columns,
-                                   Index parts, LiveCount live) {
-    const Index rows = live.Load();
+                                   Index parts, LiveCount unpadded) {
+    const Index rows = unpadded.Load();
     const Index length = PartLength(rows, parts);
     threads.SumColumns(
         rows, columns, parts, [=](Index row, Index column) { return x[row * columns + column]; },
@@ -43,8 +43,8 @@ struct ChannelMoments {
   STEPGRAPH_KERNEL static void Run(Threads threads, float* moments, float* running_mean,
                                    float* running_var, Index* batches, const float* partial,
                                    float momentum, float epsilon, Index columns, Index parts,
-                                   LiveCount live) {
-    const Index rows = live.Load();
+                                   LiveCount unpadded) {
+    const Index rows = unpadded.Load();
     const bool training = partial != nullptr && rows > 0;
     if (training && threads.leader()) ++*batches;
     threads.ForEachRow(columns, parts, [=](Index column, auto team) {
@@ -76,8 +76,8 @@ struct BatchNorm {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, const float* moments,
                                    const float* weight, const float* bias, Index rows,
-                                   Index columns, LiveCount live) {
-    const Index real = live.Load();
+                                   Index columns, LiveCount unpadded) {
+    const Index real = unpadded.Load();
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
       const Index first = row * columns;
       if (row >= real) return cells.For([=](Index i) { y[first + i] = 0; });
@@ -135,8 +135,8 @@ struct BatchNormBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
                                    const float* moments, const float* weight, const float* sums,
-                                   bool training, Index rows, Index columns, LiveCount live) {
-    const Index real = live.Load();
+                                   bool training, Index rows, Index columns, LiveCount unpadded) {
+    const Index real = unpadded.Load();
     // Running statistics do not depend on x.
     const float share = training ? 1 / static_cast<float>(real) : 0;
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {

@@ -4,7 +4,7 @@
 
 namespace stepgraph::kernels {
 
-STEPGRAPH_KERNEL float Either(const float* live, float fixed) {
+STEPGRAPH_KERNEL float LiveOrFixed(const float* live, float fixed) {
   return live != nullptr ? *live : fixed;
 }
 
@@ -13,7 +13,7 @@ struct SumSquares {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, const float* gradients, Index n,
                                    Index parts, const float* live_scale, float fixed_scale) {
-    const float scale = Either(live_scale, fixed_scale);
+    const float scale = LiveOrFixed(live_scale, fixed_scale);
     const auto square = [=](Index i, Index) {
       return (gradients[i] * scale) * (gradients[i] * scale);
     };
@@ -23,22 +23,22 @@ struct SumSquares {
 };
 
 // What all optimizers do before they update. These never change for one optimizer.
-struct Gate {
+struct ClipAndCount {
   // Returns the number of this update, from 1, or 0 to skip it. `scale` gains the clipping.
   template <typename Threads>
-  STEPGRAPH_KERNEL Index Open(Threads threads, float& scale) const {
-    bool open = true;
+  STEPGRAPH_KERNEL Index Apply(Threads threads, float& scale) const {
+    bool updates = true;
     if (sums != nullptr) {
       const float* parts_sums = sums;
       const float length = sqrtf(threads.SumAll(parts, [=](Index i) { return parts_sums[i]; }));
       if (threads.leader()) *norm = length;
-      open = skip_nonfinite == 0 || length < INFINITY;
+      updates = skip_nonfinite == 0 || length < INFINITY;
       // As in PyTorch, which adds 1e-6, and where a NaN norm spreads to every gradient.
       const float shrink = clip / (length + 1e-6F);
       if (clip > 0 && !(shrink >= 1)) scale *= shrink;
     }
-    const Index count = threads.Advance(&counts[open ? 0 : 1], arrivals);
-    return open ? count : 0;
+    const Index count = threads.Advance(&counts[updates ? 0 : 1], arrivals);
+    return updates ? count : 0;
   }
 
   const float* sums;  // Null if the norm is not needed.
@@ -58,12 +58,12 @@ struct SgdUpdate {
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float fixed_momentum,
                                    const float* live_momentum, float* velocity, Index n,
-                                   Gate gate) {
-    float scale = Either(live_scale, fixed_scale);
-    if (gate.Open(threads, scale) == 0) return;
-    const float rate = Either(live_rate, fixed_rate);
-    const float decay = Either(live_decay, fixed_decay);
-    const float momentum = Either(live_momentum, fixed_momentum);
+                                   ClipAndCount prologue) {
+    float scale = LiveOrFixed(live_scale, fixed_scale);
+    if (prologue.Apply(threads, scale) == 0) return;
+    const float rate = LiveOrFixed(live_rate, fixed_rate);
+    const float decay = LiveOrFixed(live_decay, fixed_decay);
+    const float momentum = LiveOrFixed(live_momentum, fixed_momentum);
     if (velocity == nullptr) {
       threads.Map(
           n, [=](Index, float& w, float g) { w -= rate * (g * scale + decay * w); }, weights,
@@ -92,13 +92,13 @@ struct AdamUpdate {
                                    float fixed_rate, const float* live_rate, float fixed_decay,
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float* means, float* squares, Index n,
-                                   Gate gate, AdamConstants adam) {
-    float scale = Either(live_scale, fixed_scale);
-    const auto step = static_cast<float>(gate.Open(threads, scale));
+                                   ClipAndCount prologue, AdamConstants adam) {
+    float scale = LiveOrFixed(live_scale, fixed_scale);
+    const auto step = static_cast<float>(prologue.Apply(threads, scale));
     if (step == 0) return;
-    const float rate = Either(live_rate, fixed_rate);
-    const float decay = Either(live_decay, fixed_decay);
-    const float stride = rate / -expm1f(step * adam.log1);
+    const float rate = LiveOrFixed(live_rate, fixed_rate);
+    const float decay = LiveOrFixed(live_decay, fixed_decay);
+    const float step_size = rate / -expm1f(step * adam.log1);
     const float unbias = 1 / sqrtf(-expm1f(step * adam.log2));
     const float coupled = adam.decoupled != 0 ? 0 : decay;
     const float kept = adam.decoupled != 0 ? 1 - rate * decay : 1;
@@ -106,7 +106,7 @@ struct AdamUpdate {
       const float g = raw * scale + coupled * w;
       m += adam.rest1 * (g - m);
       v += adam.rest2 * (g * g - v);
-      w = kept * w - stride * m / (sqrtf(v) * unbias + adam.epsilon);
+      w = kept * w - step_size * m / (sqrtf(v) * unbias + adam.epsilon);
     };
     threads.Map(n, update, weights, gradients, means, squares);
   }

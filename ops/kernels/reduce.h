@@ -12,8 +12,8 @@ struct SumAxis {
 
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, const float* x, Index parts,
-                                   Index columns, LiveCount live_rows, LiveCount divisor) {
-    const Index rows = live_rows.Load();
+                                   Index columns, LiveCount real_rows, LiveCount divisor) {
+    const Index rows = real_rows.Load();
     const auto count = static_cast<float>(divisor.Load());
     const Index length = parts > 0 ? rows / parts : 0;
     if (length * parts == rows && (length == 1 || (columns == 1 && length <= kShortSum))) {

@@ -26,9 +26,9 @@ struct EmbedBackward {
   template <typename Threads>
   STEPGRAPH_KERNEL static void Run(Threads threads, float* dtable, const float* dy,
                                    const void* index_data, bool wide, Index count, Index width,
-                                   Index owners, LiveCount live) {
+                                   Index owners, LiveCount unpadded) {
     const Integers indices{index_data, wide};
-    const Index tokens = live.Load();
+    const Index tokens = unpadded.Load();
     threads.ForEachCell(owners, width, [=](Index owner, auto cells) {
       for (Index token = 0; token < tokens; ++token) {
         const Index index = indices[token];

@@ -10,10 +10,10 @@
 namespace stepgraph {
 namespace {
 
-using kernels::Window;
+using kernels::SlidingWindow;
 
 // With the windows laid out as rows, a convolution is a linear layer.
-Tensor Im2Col(const Tensor& x, const Window& w) {
+Tensor Im2Col(const Tensor& x, const SlidingWindow& w) {
   const Tensor patches =
       Tensor::Like(x, {w.images, w.out_height, w.out_width, w.channels * w.rows * w.columns});
   kLaunch<kernels::Im2Col>(x.device(), Width::OfEach(patches.elements()), patches.data(), x.data(),
@@ -27,7 +27,7 @@ Tensor Im2Col(const Tensor& x, const Window& w) {
 }
 
 Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
-                  const Window& w) {
+                  const SlidingWindow& w) {
   const Index outputs = weight.shape()[0];
   const Tensor y = Tensor::Like(x, {w.images, w.out_height, w.out_width, outputs});
   const Stream stream = CurrentStream(x.device());
@@ -72,7 +72,7 @@ Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
     Reject("Conv2d: the weight is %s, and needs four axes and a bias for each of the first",
            filters.ToString());
   }
-  const Window w = SlideOver("Conv2d", x, filters[2], filters[3], stride, padding);
+  const SlidingWindow w = SlideOver("Conv2d", x, filters[2], filters[3], stride, padding);
   if (w.channels != filters[1]) {
     Reject("Conv2d: the input is %s, and its last axis should hold %d channels",
            x.shape().ToString(), filters[1]);

@@ -58,20 +58,21 @@ BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, std::int64
 Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
   const Matrix m("BatchNorm", x, {&weight, &bias, &running_mean, &running_var});
   const Device device = x.device();
-  const LiveCount live = x.Live(m.columns);
+  const LiveCount unpadded = x.Live(m.columns);
   const Tensor partial = training ? Tensor::Empty(device, {2, m.parts, m.columns}) : Tensor();
   if (training) {
     kLaunch<kernels::PartMoments>(device, Width::OfColumns(m.columns, m.parts), partial.data(),
-                                  x.data(), m.columns, m.parts, live);
+                                  x.data(), m.columns, m.parts, unpadded);
   }
   const Tensor moments = Tensor::Empty(device, {2, m.columns});
   kLaunch<kernels::ChannelMoments>(device, Width::OfRows(m.columns, m.parts), moments.data(),
                                    running_mean.data(), running_var.data(),
                                    num_batches_tracked.data<Index>(), DataOrNull(partial), momentum,
-                                   epsilon, m.columns, m.parts, live);
+                                   epsilon, m.columns, m.parts, unpadded);
   const Tensor y = Tensor::Like(x);
   kLaunch<kernels::BatchNorm>(device, Width::OfEach(x.elements()), y.data(), x.data(),
-                              moments.data(), weight.data(), bias.data(), m.rows, m.columns, live);
+                              moments.data(), weight.data(), bias.data(), m.rows, m.columns,
+                              unpadded);
   return WithGradient(
       y, {x, weight, bias}, [=, scale = weight](const Tensor& dy, InputGradients& to) {
         const Tensor sums = SumForWeightAndBias(m, dy, x, moments, /*by_row=*/false, to);
@@ -79,7 +80,7 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
         const Tensor dx = Tensor::Like(x);
         kLaunch<kernels::BatchNormBackward>(device, Width::OfEach(x.elements()), dx.data(),
                                             dy.data(), x.data(), moments.data(), scale.data(),
-                                            sums.data(), training, m.rows, m.columns, live);
+                                            sums.data(), training, m.rows, m.columns, unpadded);
         to.Add(0, dx);
       });
 }

@@ -78,20 +78,21 @@ void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const 
   const Index n = self.weights.elements();
   const Setting decay = overrides.weight_decay.value_or(options.weight_decay);
   const Setting scale = overrides.gradient_scale;
-  const kernels::Gate gate{DataOrNull(self.sums),          self.sums.elements(),
-                           DataOrNull(self.norm),          self.counts.data<Index>(),
-                           self.arrivals.data<unsigned>(), static_cast<float>(options.clip),
-                           options.skip_nonfinite ? 1 : 0};
+  const kernels::ClipAndCount prologue{
+      DataOrNull(self.sums),          self.sums.elements(),
+      DataOrNull(self.norm),          self.counts.data<Index>(),
+      self.arrivals.data<unsigned>(), static_cast<float>(options.clip),
+      options.skip_nonfinite ? 1 : 0};
   if (self.sums.defined()) {
-    kLaunch<kernels::SumSquares>(device, Width::OfColumns(1, gate.parts), self.sums.data(),
-                                 self.gradients.data(), n, gate.parts, scale.live, scale.fixed);
+    kLaunch<kernels::SumSquares>(device, Width::OfColumns(1, prologue.parts), self.sums.data(),
+                                 self.gradients.data(), n, prologue.parts, scale.live, scale.fixed);
   }
   if (options.kind == Kind::kSgd) {
     const Setting momentum = overrides.momentum.value_or(options.momentum);
     kLaunch<kernels::SgdUpdate>(device, Width::OfMap(n), self.weights.data(), self.gradients.data(),
                                 learning_rate.fixed, learning_rate.live, decay.fixed, decay.live,
                                 scale.fixed, scale.live, momentum.fixed, momentum.live,
-                                DataOrNull(self.first), n, gate);
+                                DataOrNull(self.first), n, prologue);
   } else {
     const auto narrow = [](double value) { return static_cast<float>(value); };
     const kernels::AdamConstants constants{
@@ -101,9 +102,9 @@ void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const 
     kLaunch<kernels::AdamUpdate>(device, Width::OfMap(n), self.weights.data(),
                                  self.gradients.data(), learning_rate.fixed, learning_rate.live,
                                  decay.fixed, decay.live, scale.fixed, scale.live,
-                                 self.first.data(), self.second.data(), n, gate, constants);
+                                 self.first.data(), self.second.data(), n, prologue, constants);
   }
-  self.store->book->Consume();
+  self.store->gradient_store->Consume();
 }
 
 Tensor Optimizer::gradient_norm() const {

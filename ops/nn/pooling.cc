@@ -8,7 +8,7 @@ namespace stepgraph {
 
 Tensor MaxPool2d(const Tensor& x, std::int64_t size, std::int64_t stride) {
   RequireFloats("MaxPool2d", {&x});
-  const kernels::Window w = SlideOver("MaxPool2d", x, size, size, stride, 0);
+  const kernels::SlidingWindow w = SlideOver("MaxPool2d", x, size, size, stride, 0);
   const Tensor y = Tensor::Like(x, {w.images, w.out_height, w.out_width, w.channels});
   const Tensor winners = Tensor::Empty(x.device(), y.shape(), DType::kInt32);
   kLaunch<kernels::MaxPool>(x.device(), Width::OfEach(y.elements()), y.data(),

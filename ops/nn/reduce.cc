@@ -58,9 +58,9 @@ Tensor Reduce(const char* op, const Tensor& x, const std::vector<int>& axes, boo
   if (axes.empty()) return x;
   const std::int64_t bucket = TensorAccess::Bucket(x);
   const bool over_padding = x.padded() && reduced[0];
-  const LiveCount live_count =
+  const LiveCount real_count =
       over_padding ? LiveCount{x.Live().rows, count / bucket} : LiveCount{nullptr, count};
-  const LiveCount divisor = mean ? live_count : kOne;
+  const LiveCount divisor = mean ? real_count : kOne;
 
   // From the last group of neighbouring axes to the first.
   Tensor y = x;

@@ -6,8 +6,9 @@
 namespace stepgraph {
 
 // Throws unless the window fits the images of x.
-inline kernels::Window SlideOver(const char* op, const Tensor& x, std::int64_t rows,
-                                 std::int64_t columns, std::int64_t stride, std::int64_t padding) {
+inline kernels::SlidingWindow SlideOver(const char* op, const Tensor& x, std::int64_t rows,
+                                        std::int64_t columns, std::int64_t stride,
+                                        std::int64_t padding) {
   const Shape& shape = x.shape();
   if (shape.rank() != 4) {
     Reject("%s needs [batch, height, width, channels], not %s", op, shape.ToString());

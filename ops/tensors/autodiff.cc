@@ -20,24 +20,24 @@ namespace {
 using internal::GradientNode;
 using NodePointer = std::shared_ptr<GradientNode>;
 
-thread_local bool recording = true;
+thread_local bool differentiating = true;
 
 // A node owns the nodes before it, so plain destruction would recurse as deep as the model.
 void DeleteWithoutRecursion(GradientNode* node) {
-  thread_local std::vector<GradientNode*>* doomed = nullptr;
-  if (doomed != nullptr) {
-    doomed->push_back(node);
+  thread_local std::vector<GradientNode*>* queue = nullptr;
+  if (queue != nullptr) {
+    queue->push_back(node);
     return;
   }
   std::vector<GradientNode*> pending;
-  doomed = &pending;
+  queue = &pending;
   delete node;
   while (!pending.empty()) {
     node = pending.back();
     pending.pop_back();
     delete node;
   }
-  doomed = nullptr;
+  queue = nullptr;
 }
 
 // It lives as long as the process, since graphs point to it.
@@ -86,7 +86,7 @@ class internal::BackwardPass {
       std::exchange(node->backward, nullptr)(gradient, inputs);
       node->inputs.clear();
     }
-    for (const auto& book : books_) book->End();
+    for (const auto& store : stores_) store->End();
   }
 
   void Add(const NodePointer& node, const Tensor& gradient) {
@@ -94,32 +94,33 @@ class internal::BackwardPass {
       Reject("a gradient has shape %s, and its value %s", gradient.shape().ToString(),
              node->shape.ToString());
     }
-    if (node->book) {
+    if (node->store) {
       const auto [target, add] = Into(node);
       Sum(target, gradient, add ? target : Tensor());
     } else if (!node->gradient.defined()) {
       node->gradient = TensorAccess::View(gradient, node->shape, node->bucket);
       ready_.push(node);
     } else {
-      const Tensor sum = TensorAccess::IsSoleOwner(node->gradient) ? node->gradient : Fresh(*node);
+      const Tensor sum =
+          TensorAccess::IsSoleOwner(node->gradient) ? node->gradient : NewGradient(*node);
       Sum(sum, gradient, node->gradient);
       node->gradient = sum;
     }
   }
 
   InputGradients::Target Into(const NodePointer& node) {
-    if (node->book) {
-      if (std::ranges::count(books_, node->book) == 0) {
-        books_.emplace_back(node->book)->Begin(mode_);
+    if (node->store) {
+      if (std::ranges::count(stores_, node->store) == 0) {
+        stores_.emplace_back(node->store)->Begin(mode_);
       }
-      return node->book->Write(node->index);
+      return node->store->Write(node->index);
     }
     const bool add = node->gradient.defined();
     if (!add) {
-      node->gradient = Fresh(*node);
+      node->gradient = NewGradient(*node);
       ready_.push(node);
     } else if (!TensorAccess::IsSoleOwner(node->gradient)) {
-      const Tensor copy = Fresh(*node);
+      const Tensor copy = NewGradient(*node);
       Sum(copy, node->gradient, {});
       node->gradient = copy;
     }
@@ -133,14 +134,14 @@ class internal::BackwardPass {
     }
   };
 
-  Tensor Fresh(const GradientNode& node) const {
+  Tensor NewGradient(const GradientNode& node) const {
     return TensorAccess::View(Tensor::Empty(device_, node.shape), node.shape, node.bucket);
   }
 
   Device device_;
   Gradients mode_;
   std::priority_queue<NodePointer, std::vector<NodePointer>, Earlier> ready_;
-  std::vector<std::shared_ptr<GradientBook>> books_;
+  std::vector<std::shared_ptr<GradientStore>> stores_;
 };
 
 NodePointer GradientNode::Create(const Tensor& value) {
@@ -154,7 +155,7 @@ bool internal::IsUnitGradient(const Tensor& gradient) {
 }
 
 bool internal::WantsGradient(std::initializer_list<const Tensor*> inputs) {
-  return recording && std::ranges::any_of(inputs, &Tensor::requires_gradient);
+  return differentiating && std::ranges::any_of(inputs, &Tensor::requires_gradient);
 }
 
 void Backward(const Tensor& loss, Gradients gradients) {
@@ -166,8 +167,8 @@ void Backward(const Tensor& loss, Gradients gradients) {
   internal::BackwardPass(loss.device(), gradients).Run(TensorAccess::Node(loss));
 }
 
-NoGradient::NoGradient() : previous_(std::exchange(recording, false)) {}
-NoGradient::~NoGradient() { recording = previous_; }
+NoGradient::NoGradient() : previous_(std::exchange(differentiating, false)) {}
+NoGradient::~NoGradient() { differentiating = previous_; }
 
 bool InputGradients::Wanted(std::size_t input) const {
   if (input >= node_.inputs.size()) {
@@ -186,7 +187,7 @@ InputGradients::Target InputGradients::Into(std::size_t input) {
 
 Tensor WithGradient(const Tensor& output, std::initializer_list<Tensor> inputs,
                     std::function<void(const Tensor&, InputGradients&)> backward) {
-  if (!recording || std::ranges::none_of(inputs, &Tensor::requires_gradient)) {
+  if (!differentiating || std::ranges::none_of(inputs, &Tensor::requires_gradient)) {
     return output.Detach();
   }
   NodePointer node = GradientNode::Create(output);
@@ -197,8 +198,8 @@ Tensor WithGradient(const Tensor& output, std::initializer_list<Tensor> inputs,
 }
 
 Tensor Tensor::gradient() const {
-  Require(node_ && node_->book, "only a parameter keeps its gradient");
-  return node_->book->gradient(node_->index);
+  Require(node_ && node_->store, "only a parameter keeps its gradient");
+  return node_->store->gradient(node_->index);
 }
 
 }  // namespace stepgraph

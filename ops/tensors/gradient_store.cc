@@ -16,21 +16,21 @@ std::shared_ptr<const bool> ThisCall() {
 
 }  // namespace
 
-std::size_t GradientBook::Add(Tensor gradient) {
+std::size_t GradientStore::Add(Tensor gradient) {
   entries_.push_back({std::move(gradient)});
   return entries_.size() - 1;
 }
 
-void GradientBook::Begin(Gradients mode) {
+void GradientStore::Begin(Gradients mode) {
   accumulates_ = accumulates_ || mode == Gradients::kAdd;
-  const bool add = (mode == Gradients::kAuto ? Decide() : mode) == Gradients::kAdd;
+  const bool add = (mode == Gradients::kAuto ? ResolveAuto() : mode) == Gradients::kAdd;
   for (Entry& entry : entries_) entry.holds_value = add;
   unconsumed_ = true;
   last_call_ = ThisCall();
 }
 
 // Replays run no host code, so across calls nothing here can know what the gradients hold.
-Gradients GradientBook::Decide() const {
+Gradients GradientStore::ResolveAuto() const {
   if (unconsumed_ && last_call_ == ThisCall()) return Gradients::kAdd;
   const bool left_by_earlier_call = unconsumed_ && (last_call_ == nullptr || *last_call_);
   Require(!accumulates_ && !left_by_earlier_call,
@@ -39,11 +39,11 @@ Gradients GradientBook::Decide() const {
   return Gradients::kReplace;
 }
 
-InputGradients::Target GradientBook::Write(std::size_t index) {
+InputGradients::Target GradientStore::Write(std::size_t index) {
   return {entries_[index].gradient, std::exchange(entries_[index].holds_value, true)};
 }
 
-void GradientBook::End() {
+void GradientStore::End() {
   for (const Entry& entry : entries_) {
     if (!entry.holds_value) Clear(entry.gradient);
   }

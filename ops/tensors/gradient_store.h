@@ -11,7 +11,7 @@
 namespace stepgraph::internal {
 
 // The gradients of one set of Parameters, and whether they hold anything that must be kept.
-class GradientBook {
+class GradientStore {
  public:
   std::size_t Add(Tensor gradient);
   const Tensor& gradient(std::size_t index) const { return entries_[index].gradient; }
@@ -29,7 +29,7 @@ class GradientBook {
     Tensor gradient;
     bool holds_value = false;
   };
-  Gradients Decide() const;
+  Gradients ResolveAuto() const;
 
   std::vector<Entry> entries_;
   bool accumulates_ = false;  // kAdd has been used.
@@ -48,7 +48,7 @@ struct GradientNode {
   std::function<void(const Tensor&, InputGradients&)> backward;
   Tensor gradient;  // The sum so far.
 
-  std::shared_ptr<GradientBook> book;  // Of a parameter.
+  std::shared_ptr<GradientStore> store;  // Of a parameter.
   std::size_t index = 0;
 };
 

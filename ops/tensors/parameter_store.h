@@ -38,12 +38,12 @@ class ParameterStore {
   const std::vector<Entry>& entries() const { return entries_; }
 
   const Device device;
-  const std::shared_ptr<GradientBook> book = std::make_shared<GradientBook>();
+  const std::shared_ptr<GradientStore> gradient_store = std::make_shared<GradientStore>();
   bool sealed = false;  // An optimizer has sized its state.
 
  private:
   void RequireNew(const std::string& name) const;
-  Tensor Remember(Entry entry);
+  Tensor Register(Entry entry);
   Tensor Slice(const std::shared_ptr<StableMemory>& block, std::int64_t offset,
                const Shape& shape) const;
 

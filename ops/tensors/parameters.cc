@@ -43,9 +43,9 @@ Tensor ParameterStore::Add(const std::string& name, const Shape& shape, Init ini
   elements_ += padded;
 
   std::shared_ptr<GradientNode> node = GradientNode::Create(weight);
-  node->book = book;
-  node->index = book->Add(Slice(gradients_, offset, shape));
-  return Remember({name, TensorAccess::WithNode(weight, std::move(node)), offset});
+  node->store = gradient_store;
+  node->index = gradient_store->Add(Slice(gradients_, offset, shape));
+  return Register({name, TensorAccess::WithNode(weight, std::move(node)), offset});
 }
 
 Tensor ParameterStore::AddBuffer(const std::string& name, const Shape& shape, DType dtype,
@@ -59,7 +59,7 @@ Tensor ParameterStore::AddBuffer(const std::string& name, const Shape& shape, DT
   } else {
     Draw(buffer, Init::Constant(value), {position_.data<RandomPosition>(), 0});
   }
-  return Remember({name, buffer});
+  return Register({name, buffer});
 }
 
 Tensor ParameterStore::Find(const std::string& name) const {
@@ -83,7 +83,7 @@ void ParameterStore::RequireNew(const std::string& name) const {
   Require(entries_.size() < kMaxEntries, "there may be at most %d parameter tensors", kMaxEntries);
 }
 
-Tensor ParameterStore::Remember(Entry entry) {
+Tensor ParameterStore::Register(Entry entry) {
   index_[entry.name] = entries_.size();
   return entries_.emplace_back(std::move(entry)).tensor;
 }
@@ -123,7 +123,7 @@ std::int64_t Parameters::count() const {
 
 void Parameters::ZeroGradients() const {
   Clear(store_->gradients());
-  store_->book->Consume();
+  store_->gradient_store->Consume();
 }
 
 State Parameters::state() const {

@@ -14,7 +14,7 @@ namespace {
 
 using kernels::RunShares;
 
-TEST(CpuPool, EachShareRunsOnceWhateverElseIsRunning) {
+TEST(ThreadPool, EachShareRunsOnceWhateverElseIsRunning) {
   const auto caller = [] {
     for (int job = 0; job < 500; ++job) {
       const std::int64_t shares = 1 + job % 7;
@@ -29,7 +29,7 @@ TEST(CpuPool, EachShareRunsOnceWhateverElseIsRunning) {
   caller();
 }
 
-TEST(CpuPool, AFailureReachesTheCallerAndNotTheNextJob) {
+TEST(ThreadPool, AFailureReachesTheCallerAndNotTheNextJob) {
   EXPECT_THROW(RunShares(4,
                          [](std::int64_t i) {
                            if (i > 1) throw std::range_error("share");
@@ -38,7 +38,7 @@ TEST(CpuPool, AFailureReachesTheCallerAndNotTheNextJob) {
   EXPECT_NO_THROW(RunShares(4, [](std::int64_t /*i*/) {}));
 }
 
-TEST(CpuPool, OnlySharesFlushSubnormals) {
+TEST(ThreadPool, OnlySharesFlushSubnormals) {
   const volatile float tiny = std::numeric_limits<float>::min();
   std::vector<float> halves(3, 1);
   RunShares(3, [&](std::int64_t i) { halves[i] = tiny / 2; });
@@ -47,7 +47,7 @@ TEST(CpuPool, OnlySharesFlushSubnormals) {
 }
 
 // Small integers, so that every order of summing gives the same.
-TEST(CpuPool, ProductsAreRightHoweverTheyAreCut) {
+TEST(ThreadPool, ProductsAreRightHoweverTheyAreCut) {
   const int limit = CpuThreadLimit();
   std::mt19937 random(1);
   const auto pick = [&](std::vector<std::int64_t> choices) {
