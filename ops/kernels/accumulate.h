@@ -6,8 +6,7 @@ namespace stepgraph::kernels {
 
 // sum = a * factor + b. `sum` may be `b`. Without `factor` it is 1, and without `b`, 0.
 struct ScaleAndAdd {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* sum, const float* a, const float* factor,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* sum, const float* a, const float* factor,
                                    const float* b, Index n) {
     const float by = factor != nullptr ? *factor : 1;
     if (b == nullptr) {

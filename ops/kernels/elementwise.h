@@ -11,8 +11,7 @@ template <typename Op, typename BackwardKernel>
 struct Unary {  // NOLINT(bugprone-crtp-constructor-accessibility): it must stay an aggregate.
   using Backward = BackwardKernel;
 
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, float p, float q,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, float p, float q,
                                    Index n, LiveCount unpadded) {
     const Index real = unpadded.Load();
     const Op op{{p, q}};
@@ -24,8 +23,7 @@ struct Unary {  // NOLINT(bugprone-crtp-constructor-accessibility): it must stay
 
 template <typename Op>
 struct UnaryBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* x,
                                    const float* y, float p, float q, Index n, LiveCount unpadded) {
     const Index real = unpadded.Load();
     const Op op{{p, q}};
@@ -125,9 +123,8 @@ struct TanhBackward : UnaryBackward<Tanh> {};
 // The base of an op of two tensors of one shape. `kSign` is one of + - * /.
 template <char kSign>
 struct Binary {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* a, const float* b,
-                                   Index n, LiveCount unpadded) {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* a, const float* b, Index n,
+                                   LiveCount unpadded) {
     const Index real = unpadded.Load();
     const auto each = [=](Index i, float& out, float u, float v) {
       out = i < real ? Value(u, v) : 0;

@@ -24,8 +24,7 @@ struct SlidingWindow {
   }
 
   // Calls f(output pixel, place in the window) for each window that holds the input pixel.
-  template <typename F>
-  STEPGRAPH_KERNEL void ForWindowsOver(Index input, F f) const {
+  STEPGRAPH_KERNEL void ForWindowsOver(Index input, auto f) const {
     const Pixel at = Input(input);
     for (Index dy = (at.y + padding) % stride; dy < rows && dy <= at.y + padding; dy += stride) {
       const Index y = (at.y + padding - dy) / stride;
@@ -46,9 +45,7 @@ struct SlidingWindow {
 
 // Lays out each window as a row in the order of PyTorch's weights: channel, row, column.
 struct Im2Col {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* patches, const float* x,
-                                   SlidingWindow w) {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* patches, const float* x, SlidingWindow w) {
     const Index area = w.rows * w.columns;
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels * area, [=](Index row, auto cells) {
@@ -67,9 +64,7 @@ struct Im2Col {
 };
 
 struct Im2ColBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* patches,
-                                   SlidingWindow w) {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* patches, SlidingWindow w) {
     const Index area = w.rows * w.columns;
     threads.ForEachCell(w.images * w.height * w.width, w.channels, [=](Index pixel, auto cells) {
       cells.For([=](Index channel) {
@@ -85,8 +80,7 @@ struct Im2ColBackward {
 
 // `winners` gets the place of the largest in each window. A NaN wins.
 struct MaxPool {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, std::int32_t* winners, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, std::int32_t* winners, const float* x,
                                    SlidingWindow w) {
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {
@@ -120,8 +114,7 @@ struct MaxPool {
 };
 
 struct MaxPoolBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy,
                                    const std::int32_t* winners, SlidingWindow w) {
     if (w.Tiles()) return RunTiled(threads, dx, dy, winners, w);
     threads.ForEachCell(w.images * w.height * w.width, w.channels, [=](Index pixel, auto cells) {
@@ -138,8 +131,7 @@ struct MaxPoolBackward {
   }
 
   // The usual case, which needs no search for a pixel's windows.
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void RunTiled(Threads threads, float* dx, const float* dy,
+  STEPGRAPH_KERNEL static void RunTiled(auto threads, float* dx, const float* dy,
                                         const std::int32_t* winners, SlidingWindow w) {
     threads.ForEachCell(
         w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {

@@ -25,8 +25,7 @@ struct Strides {
 
 // Copies strided elements to a dense array, and writes zeros to its padding.
 struct StridedCopy {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dense, const float* source, Index rows,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dense, const float* source, Index rows,
                                    LiveCount unpadded, Strides strides) {
     const Index real = unpadded.Load();
     const Index columns = strides.sizes[0];
@@ -49,8 +48,7 @@ struct Broadcast : StridedCopy {};
 
 // Adds a dense array to strided elements. No two of those coincide, so it needs no atomics.
 struct SliceBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* target, const float* dense, Index rows,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* target, const float* dense, Index rows,
                                    Strides strides) {
     const Index columns = strides.sizes[0];
     const Index step = strides.steps[0];

@@ -6,8 +6,7 @@ namespace stepgraph::kernels {
 
 // What a GEMM's epilogue does, where it has none. `bias` may be null.
 struct BiasRelu {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* bias, Index rows,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* bias, Index rows,
                                    Index columns, bool relu) {
     const float floor = relu ? 0 : -INFINITY;
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
@@ -15,8 +14,7 @@ struct BiasRelu {
     });
   }
 
-  template <typename Cells>
-  STEPGRAPH_KERNEL static void OnRow(Cells cells, float* out, const float* bias, float floor) {
+  STEPGRAPH_KERNEL static void OnRow(auto cells, float* out, const float* bias, float floor) {
     const auto clamp = [=](float x) { return x < floor ? floor : x; };
     if (bias != nullptr) {
       cells.For([=](Index i) { out[i] = clamp(out[i] + bias[i]); });
@@ -29,8 +27,7 @@ struct BiasRelu {
 // One pass over dy that undoes the ReLU, if `y` is given, and sums each column for the bias, if
 // `sums` is. The rows are cut into `parts`, each with its own row of sums.
 struct BiasReluBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dz, float* sums, const float* dy,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dz, float* sums, const float* dy,
                                    const float* y, Index rows, Index columns, Index parts,
                                    bool add) {
     const auto store = [=](Index part, Index column, float sum) {

@@ -5,16 +5,14 @@
 
 namespace stepgraph::kernels {
 
-template <typename Threads>
-STEPGRAPH_KERNEL float CountLabels(Threads threads, Integers labels, Index rows) {
+STEPGRAPH_KERNEL float CountLabels(auto threads, Integers labels, Index rows) {
   return threads.SumAll(rows, [=](Index row) { return labels[row] != kIgnoredLabel ? 1.F : 0.F; });
 }
 
 // Each row's loss and, if `gradient` is given, the mean loss's gradient. With `mean`, which needs a
 // grid of one block, it also does MeanOfRows.
 struct CrossEntropy {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, float* losses, float* gradient,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* mean, float* losses, float* gradient,
                                    const float* scores, const void* label_data, bool wide,
                                    Index rows, Index classes, LiveCount unpadded) {
     const Integers labels{label_data, wide};
@@ -49,8 +47,7 @@ struct CrossEntropy {
 };
 
 struct MeanOfRows {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* mean, const float* losses,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* mean, const float* losses,
                                    const void* label_data, bool wide, LiveCount unpadded) {
     const float count = CountLabels(threads, {label_data, wide}, unpadded.Load());
     const float sum = threads.SumAll(unpadded.Load(), [=](Index row) { return losses[row]; });

@@ -16,8 +16,7 @@ STEPGRAPH_KERNEL float RowsInPart(Index rows, Index parts, Index part) {
 
 // Each part's mean, and its squares about that mean, which lose no digits to a large one.
 struct PartMoments {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* partial, const float* x, Index columns,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* x, Index columns,
                                    Index parts, LiveCount unpadded) {
     const Index rows = unpadded.Load();
     const Index length = PartLength(rows, parts);
@@ -39,8 +38,7 @@ struct PartMoments {
 
 // Combines the parts and updates the running statistics; without `partial`, reads those instead.
 struct ChannelMoments {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* moments, float* running_mean,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* moments, float* running_mean,
                                    float* running_var, Index* batches, const float* partial,
                                    float momentum, float epsilon, Index columns, Index parts,
                                    LiveCount unpadded) {
@@ -73,8 +71,7 @@ struct ChannelMoments {
 };
 
 struct BatchNorm {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, const float* moments,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, const float* moments,
                                    const float* weight, const float* bias, Index rows,
                                    Index columns, LiveCount unpadded) {
     const Index real = unpadded.Load();
@@ -90,8 +87,7 @@ struct BatchNorm {
 
 // For each part and column, the sums of dy times the normalised x, and of dy.
 struct NormSums {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* partial, const float* dy, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* dy, const float* x,
                                    const float* moments, bool by_row, Index rows, Index columns,
                                    Index parts) {
     const auto sum = [=](Index first_part, auto value) {
@@ -114,8 +110,7 @@ struct NormSums {
 
 // Adds up the parts into `sums`, [2, columns], and into the gradients that are wanted.
 struct FinishNormSums {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, float* dweight, bool add_weight,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* sums, float* dweight, bool add_weight,
                                    float* dbias, bool add_bias, const float* partial, Index columns,
                                    Index parts) {
     threads.SumColumns(
@@ -132,8 +127,7 @@ struct FinishNormSums {
 };
 
 struct BatchNormBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* x,
                                    const float* moments, const float* weight, const float* sums,
                                    bool training, Index rows, Index columns, LiveCount unpadded) {
     const Index real = unpadded.Load();
@@ -153,8 +147,7 @@ struct BatchNormBackward {
 };
 
 struct LayerNorm {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, float* moments, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, float* moments, const float* x,
                                    const float* weight, const float* bias, float epsilon,
                                    Index rows, Index columns) {
     const auto n = static_cast<float>(columns);
@@ -175,8 +168,7 @@ struct LayerNorm {
 };
 
 struct LayerNormBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* x,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* x,
                                    const float* moments, const float* weight, Index rows,
                                    Index columns) {
     const auto n = static_cast<float>(columns);

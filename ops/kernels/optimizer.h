@@ -10,8 +10,7 @@ STEPGRAPH_KERNEL float LiveOrFixed(const float* live, float fixed) {
 
 // The first half of the gradients' norm. The update's own kernel adds up the parts.
 struct SumSquares {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, const float* gradients, Index n,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* sums, const float* gradients, Index n,
                                    Index parts, const float* live_scale, float fixed_scale) {
     const float scale = LiveOrFixed(live_scale, fixed_scale);
     const auto square = [=](Index i, Index) {
@@ -25,8 +24,7 @@ struct SumSquares {
 // What all optimizers do before they update. These never change for one optimizer.
 struct ClipAndCount {
   // Returns the number of this update, from 1, or 0 to skip it. `scale` gains the clipping.
-  template <typename Threads>
-  STEPGRAPH_KERNEL Index Apply(Threads threads, float& scale) const {
+  STEPGRAPH_KERNEL Index Apply(auto threads, float& scale) const {
     bool updates = true;
     if (sums != nullptr) {
       const float* parts_sums = sums;
@@ -52,8 +50,7 @@ struct ClipAndCount {
 
 // `velocity` is null without momentum.
 struct SgdUpdate {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* weights, const float* gradients,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* weights, const float* gradients,
                                    float fixed_rate, const float* live_rate, float fixed_decay,
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float fixed_momentum,
@@ -87,8 +84,7 @@ struct AdamConstants {
 };
 
 struct AdamUpdate {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* weights, const float* gradients,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* weights, const float* gradients,
                                    float fixed_rate, const float* live_rate, float fixed_decay,
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float* means, float* squares, Index n,

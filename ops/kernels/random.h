@@ -59,8 +59,7 @@ STEPGRAPH_KERNEL Four Normal(Four uniform) {
 }
 
 struct Draw {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, Index n, float offset, float scale,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, Index n, float offset, float scale,
                                    bool normal, const RandomPosition* position, std::uint64_t op) {
     threads.ForEach((n + 3) / 4, [=](Index block) {
       const Four uniform = Uniform(threads.Bits({position, op}, block));
@@ -72,8 +71,7 @@ struct Draw {
 };
 
 struct Dropout {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, Index n,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, Index n,
                                    float probability, const RandomPosition* position,
                                    std::uint64_t op) {
     const float scale = probability < 1 ? 1 / (1 - probability) : 0;

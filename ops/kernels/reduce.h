@@ -10,8 +10,7 @@ struct SumAxis {
   // Up to this length, a warp or a thread is enough for a sum of neighbouring elements.
   static constexpr Index kShortSum = 2048;
 
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* sums, const float* x, Index parts,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* sums, const float* x, Index parts,
                                    Index columns, LiveCount real_rows, LiveCount divisor) {
     const Index rows = real_rows.Load();
     const auto count = static_cast<float>(divisor.Load());

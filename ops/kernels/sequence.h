@@ -5,8 +5,7 @@
 namespace stepgraph::kernels {
 
 struct Embed {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* table,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* table,
                                    const void* index_data, bool wide, Index tokens, Index count,
                                    Index width) {
     const Integers indices{index_data, wide};
@@ -23,8 +22,7 @@ struct Embed {
 // Adds to the table's gradient in the tokens' order, without atomics: the rows are dealt out to
 // `owners`, a power of two, and each owner looks through all tokens for its own.
 struct EmbedBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dtable, const float* dy,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dtable, const float* dy,
                                    const void* index_data, bool wide, Index count, Index width,
                                    Index owners, LiveCount unpadded) {
     const Integers indices{index_data, wide};
@@ -42,9 +40,8 @@ struct EmbedBackward {
 // Of x * scale, which is positive. If causal, the rows are those of square matrices, and what lies
 // right of the diagonal is zero.
 struct Softmax {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, float scale,
-                                   bool causal, Index rows, Index columns) {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, float scale, bool causal,
+                                   Index rows, Index columns) {
     threads.ForEachRow(rows, columns, [=](Index row, auto team) {
       const float* in = x + row * columns;
       float* out = y + row * columns;
@@ -58,8 +55,7 @@ struct Softmax {
 };
 
 struct SoftmaxBackward {
-  template <typename Threads>
-  STEPGRAPH_KERNEL static void Run(Threads threads, float* dx, const float* dy, const float* y,
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* y,
                                    float scale, Index rows, Index columns) {
     threads.ForEachRow(rows, columns, [=](Index row, auto team) {
       const Index first = row * columns;

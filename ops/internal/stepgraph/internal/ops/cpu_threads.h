@@ -48,14 +48,12 @@ void Parallel(Index n, Index cost, const F& loop) {
 struct CpuTeam {
   static bool leader() { return true; }
 
-  template <typename F>
-  static void For(Index n, F f) {
+  static void For(Index n, auto f) {
 #pragma omp simd
     for (Index i = 0; i < n; ++i) f(i);
   }
 
-  template <typename F>
-  static float Sum(Index n, F f) {
+  static float Sum(Index n, auto f) {
     // In runs, so that a long sum keeps its precision.
     constexpr Index kRun = 1024;
     double total = 0;
@@ -69,8 +67,7 @@ struct CpuTeam {
     return static_cast<float>(total);
   }
 
-  template <typename F>
-  static float Max(Index n, F f) {
+  static float Max(Index n, auto f) {
     float most = -std::numeric_limits<float>::infinity();
 
 #pragma omp simd reduction(max : most)
@@ -84,10 +81,7 @@ struct CpuTeam {
 
 // All columns of a row.
 struct CpuCells {
-  template <typename F>
-  void For(F f) const {
-    CpuTeam::For(columns, f);
-  }
+  void For(auto f) const { CpuTeam::For(columns, f); }
   Index columns;
 };
 
@@ -96,36 +90,32 @@ struct CpuThreads {
   static bool leader() { return true; }
   static void Barrier() {}
 
-  template <typename F>
-  static void ForEach(Index n, F f) {
+  static void ForEach(Index n, auto f) {
     constexpr Index kTypicalCost = 8;
     Parallel(n, kTypicalCost, [f](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) f(i);
     });
   }
 
-  template <typename F, typename... Floats>
-  static void Map(Index n, F f, Floats*... arrays) {
+  template <typename... Floats>
+  static void Map(Index n, auto f, Floats*... arrays) {
     Parallel(n, sizeof...(arrays), [=](Index begin, Index end) {
 #pragma omp simd
       for (Index i = begin; i < end; ++i) f(i, arrays[i]...);
     });
   }
 
-  template <typename F>
-  static void ForEachRow(Index rows, Index length, F f) {
+  static void ForEachRow(Index rows, Index length, auto f) {
     Parallel(rows, 4 * length, [f](Index begin, Index end) {
       for (Index row = begin; row < end; ++row) f(row, CpuTeam());
     });
   }
 
-  template <typename F>
-  static void ForEachCell(Index rows, Index columns, F f) {
+  static void ForEachCell(Index rows, Index columns, auto f) {
     ForEachRow(rows, columns, [=](Index row, CpuTeam /*team*/) { f(row, CpuCells{columns}); });
   }
 
-  template <typename Value, typename Store>
-  static void SumColumns(Index rows, Index columns, Index parts, Value value, Store store) {
+  static void SumColumns(Index rows, Index columns, Index parts, auto value, auto store) {
     static constexpr Index kTile = 256;
     const Index length = parts > 0 ? (rows + parts - 1) / parts : 0;
     const Index tiles = (columns + kTile - 1) / kTile;
@@ -149,10 +139,7 @@ struct CpuThreads {
     });
   }
 
-  template <typename F>
-  static float SumAll(Index n, F f) {
-    return CpuTeam::Sum(n, f);
-  }
+  static float SumAll(Index n, auto f) { return CpuTeam::Sum(n, f); }
 
   static Words Bits(Random random, Index block) {
     const auto bits = cpu::RandomBits(random, static_cast<std::uint64_t>(block));

@@ -25,21 +25,18 @@ class CudaTeam {
   STEPGRAPH_KERNEL bool leader() const { return lane_ == 0; }
 
   // Element i always goes to the same thread, so a later loop may read what an earlier one wrote.
-  template <typename F>
-  STEPGRAPH_KERNEL void For(Index n, F f) const {
+  STEPGRAPH_KERNEL void For(Index n, auto f) const {
     for (Index i = lane_; i < n; i += size_) f(i);
   }
 
-  template <typename F>
-  STEPGRAPH_KERNEL float Sum(Index n, F f) const {
+  STEPGRAPH_KERNEL float Sum(Index n, auto f) const {
     float sum = 0;
     For(n, [&](Index i) { sum += f(i); });
     for (int flip = size_ / 2; flip > 0; flip /= 2) sum += __shfl_xor_sync(~0U, sum, flip);
     return sum;
   }
 
-  template <typename F>
-  STEPGRAPH_KERNEL float Max(Index n, F f) const {
+  STEPGRAPH_KERNEL float Max(Index n, auto f) const {
     float most = -INFINITY;
     For(n, [&](Index i) { most = fmaxf(most, f(i)); });
     for (int flip = size_ / 2; flip > 0; flip /= 2) {
@@ -55,10 +52,7 @@ class CudaTeam {
 
 // This thread's one column of a row.
 struct CudaCell {
-  template <typename F>
-  STEPGRAPH_KERNEL void For(F f) const {
-    f(column);
-  }
+  STEPGRAPH_KERNEL void For(auto f) const { f(column); }
   Index column;
 };
 
@@ -69,21 +63,19 @@ struct CudaThreads {
   // Lets a block see its own writes: those of a kernel of one block, or of a SumColumns' tiles.
   STEPGRAPH_KERNEL static void Barrier() { __syncthreads(); }
 
-  template <typename F>
-  STEPGRAPH_KERNEL static void ForEach(Index n, F f) {
+  STEPGRAPH_KERNEL static void ForEach(Index n, auto f) {
     for (Index i = cuda::ThreadIndex(); i < n; i += cuda::ThreadCount()) f(i);
   }
 
-  template <typename F, typename... Floats>
-  STEPGRAPH_KERNEL static void Map(Index n, F f, Floats*... arrays) {
+  template <typename... Floats>
+  STEPGRAPH_KERNEL static void Map(Index n, auto f, Floats*... arrays) {
     const bool aligned = (reinterpret_cast<std::uintptr_t>(arrays) | ...) % sizeof(float4) == 0;
     const Index quads = aligned ? n / 4 : 0;
     ForEach(quads, [&](Index quad) { MapQuad(quad * 4, f, Quad<Floats>(arrays + quad * 4)...); });
     ForEach(n - quads * 4, [&](Index i) { f(quads * 4 + i, arrays[quads * 4 + i]...); });
   }
 
-  template <typename F>
-  STEPGRAPH_KERNEL static void ForEachRow(Index rows, Index length, F f) {
+  STEPGRAPH_KERNEL static void ForEachRow(Index rows, Index length, auto f) {
     const int shift = length > kShortRow ? 5 : 0;
     const CudaTeam team(1 << shift);
     for (Index row = cuda::ThreadIndex() >> shift; row < rows;
@@ -92,15 +84,13 @@ struct CudaThreads {
     }
   }
 
-  template <typename F>
-  STEPGRAPH_KERNEL static void ForEachCell(Index rows, Index columns, F f) {
+  STEPGRAPH_KERNEL static void ForEachCell(Index rows, Index columns, auto f) {
     ForEach(rows * columns, [&](Index i) { f(i / columns, CudaCell{i % columns}); });
   }
 
   // A block takes up to 32 neighbouring columns, so that its reads coalesce.
-  template <typename Value, typename Store>
-  STEPGRAPH_KERNEL static void SumColumns(Index rows, Index columns, Index parts, Value value,
-                                          Store store) {
+  STEPGRAPH_KERNEL static void SumColumns(Index rows, Index columns, Index parts, auto value,
+                                          auto store) {
     unsigned width = 1;
     while (width < 32 && width < columns) width *= 2;
     const Index length = parts > 0 ? (rows + parts - 1) / parts : 0;
@@ -120,8 +110,7 @@ struct CudaThreads {
   }
 
   // Every block works it out for itself, so keep n small.
-  template <typename F>
-  STEPGRAPH_KERNEL static float SumAll(Index n, F f) {
+  STEPGRAPH_KERNEL static float SumAll(Index n, auto f) {
     float sum = 0;
     for (Index i = threadIdx.x; i < n; i += kBlockThreads) sum += f(i);
     return SumOverBlock(sum, 1);
@@ -159,8 +148,8 @@ struct CudaThreads {
     float4 value;
   };
 
-  template <typename F, typename... Quads>
-  STEPGRAPH_KERNEL static void MapQuad(Index first, F f, Quads... quads) {
+  template <typename... Quads>
+  STEPGRAPH_KERNEL static void MapQuad(Index first, auto f, Quads... quads) {
     f(first, quads.value.x...);
     f(first + 1, quads.value.y...);
     f(first + 2, quads.value.z...);
