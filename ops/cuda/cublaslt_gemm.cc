@@ -75,24 +75,20 @@ MatrixLayout MakeLayout(std::int64_t rows, std::int64_t columns, bool transposed
   return layout;
 }
 
-// What every row of a matrix is aligned to. Nothing gains from more than 16 bytes.
-std::uint32_t Alignment(const float* data, std::int64_t row_length) {
-  const auto bits = reinterpret_cast<std::uintptr_t>(data) | (row_length * sizeof(float)) | 16;
+// The largest power of two, up to `most`, that divides both the address and `stride` floats.
+std::uint32_t Alignment(const float* data, std::int64_t stride, std::size_t most = 16) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(data) | (stride * sizeof(float)) | most;
   return static_cast<std::uint32_t>(bits & -bits);
 }
 
+// In bytes, of every row of each matrix. The heuristic is told of at most 16 bytes for those, but
+// it reads the bias's alignment from its pointer, so more of that one can affect its choice.
 struct Alignments {
   explicit Alignments(const Gemm& gemm)
       : a(Alignment(gemm.a.data, gemm.a.transposed ? gemm.m : gemm.k)),
         b(Alignment(gemm.b.data, gemm.b.transposed ? gemm.k : gemm.n)),
         c(Alignment(gemm.c, gemm.n)),
-        // The heuristic reads this one from the pointer, so all of it counts.
-        bias(gemm.bias != nullptr ? BiasAlignment(gemm.bias) : 0) {}
-
-  static std::uint32_t BiasAlignment(const float* bias) {
-    const auto bits = reinterpret_cast<std::uintptr_t>(bias) | kAlignment;
-    return static_cast<std::uint32_t>(bits & -bits);
-  }
+        bias(gemm.bias != nullptr ? Alignment(gemm.bias, 0, kAlignment) : 0) {}
 
   std::uint32_t a, b, c, bias;
 };

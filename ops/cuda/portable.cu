@@ -3,7 +3,6 @@
 
 #include <cuda/std/chrono>
 
-#include "kernels/accumulate.h"
 #include "kernels/elementwise.h"
 #include "kernels/image.h"
 #include "kernels/layout.h"

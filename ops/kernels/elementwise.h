@@ -2,8 +2,8 @@
 
 #include "stepgraph/internal/ops/kernel.h"
 
-// These kernels write zeros to the padding of a batch, forward and backward: a log(0) or 0 / 0
-// there would reach the weights' gradients.
+// Unary and binary ops write zeros to the padding of a batch, forward and backward: a log(0) or 0 /
+// 0 there would reach the weights' gradients.
 namespace stepgraph::kernels {
 
 // The base of an op of one tensor. `Op` supplies y = Value(x) and dx = Gradient(dy, x, y).
@@ -143,5 +143,18 @@ struct Add : Binary<'+'> {};
 struct Subtract : Binary<'-'> {};
 struct Multiply : Binary<'*'> {};
 struct Divide : Binary<'/'> {};
+
+// sum = a * factor + b. `sum` may be `b`. Without `factor` it is 1, and without `b`, 0.
+struct ScaleAndAdd {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* sum, const float* a, const float* factor,
+                                   const float* b, Index n) {
+    const float by = factor != nullptr ? *factor : 1;
+    if (b == nullptr) {
+      threads.Map(n, [=](Index, float& to, float x) { to = x * by; }, sum, a);
+    } else {
+      threads.Map(n, [=](Index, float& to, float x, float y) { to = x * by + y; }, sum, a, b);
+    }
+  }
+};
 
 }  // namespace stepgraph::kernels

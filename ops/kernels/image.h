@@ -10,6 +10,7 @@ struct SlidingWindow {
     Index image, y, x;
   };
 
+  STEPGRAPH_KERNEL Index outputs() const { return images * out_height * out_width; }
   STEPGRAPH_KERNEL Pixel Input(Index i) const {
     return {i / width / height, i / width % height, i % width};
   }
@@ -47,19 +48,17 @@ struct SlidingWindow {
 struct Im2Col {
   STEPGRAPH_KERNEL static void Run(auto threads, float* patches, const float* x, SlidingWindow w) {
     const Index area = w.rows * w.columns;
-    threads.ForEachCell(
-        w.images * w.out_height * w.out_width, w.channels * area, [=](Index row, auto cells) {
-          const SlidingWindow::Pixel at = w.Output(row);
-          cells.For([=](Index i) {
-            const Index from_y = at.y * w.stride - w.padding + i % area / w.columns;
-            const Index from_x = at.x * w.stride - w.padding + i % w.columns;
-            const bool inside = from_y >= 0 && from_y < w.height && from_x >= 0 && from_x < w.width;
-            patches[row * w.channels * area + i] =
-                inside
-                    ? x[((at.image * w.height + from_y) * w.width + from_x) * w.channels + i / area]
-                    : 0;
-          });
-        });
+    threads.ForEachCell(w.outputs(), w.channels * area, [=](Index row, auto cells) {
+      const SlidingWindow::Pixel at = w.Output(row);
+      cells.For([=](Index i) {
+        const Index from_y = at.y * w.stride - w.padding + i % area / w.columns;
+        const Index from_x = at.x * w.stride - w.padding + i % w.columns;
+        const bool inside = from_y >= 0 && from_y < w.height && from_x >= 0 && from_x < w.width;
+        patches[row * w.channels * area + i] =
+            inside ? x[((at.image * w.height + from_y) * w.width + from_x) * w.channels + i / area]
+                   : 0;
+      });
+    });
   }
 };
 
@@ -82,34 +81,32 @@ struct Im2ColBackward {
 struct MaxPool {
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, std::int32_t* winners, const float* x,
                                    SlidingWindow w) {
-    threads.ForEachCell(
-        w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {
-          const SlidingWindow::Pixel at = w.Output(pixel);
-          const float* corner =
-              x +
-              ((at.image * w.height + at.y * w.stride) * w.width + at.x * w.stride) * w.channels;
-          float* best = y + pixel * w.channels;
-          std::int32_t* winner = winners + pixel * w.channels;
+    threads.ForEachCell(w.outputs(), w.channels, [=](Index pixel, auto cells) {
+      const SlidingWindow::Pixel at = w.Output(pixel);
+      const float* corner =
+          x + ((at.image * w.height + at.y * w.stride) * w.width + at.x * w.stride) * w.channels;
+      float* best = y + pixel * w.channels;
+      std::int32_t* winner = winners + pixel * w.channels;
+      cells.For([=](Index i) {
+        best[i] = corner[i];
+        winner[i] = 0;
+      });
+      for (Index dy = 0; dy < w.rows; ++dy) {
+        for (Index dx = dy == 0 ? 1 : 0; dx < w.columns; ++dx) {
+          const float* rival = corner + (dy * w.width + dx) * w.channels;
+          const auto place = static_cast<std::int32_t>(dy * w.columns + dx);
           cells.For([=](Index i) {
-            best[i] = corner[i];
-            winner[i] = 0;
+            const float held = best[i];
+            const float value = rival[i];
+            const std::int32_t holder = winner[i];
+            const bool wins =
+                (value > held) | (value != value);  // NOLINT(misc-redundant-expression): NaN.
+            best[i] = wins ? value : held;
+            winner[i] = wins ? place : holder;
           });
-          for (Index dy = 0; dy < w.rows; ++dy) {
-            for (Index dx = dy == 0 ? 1 : 0; dx < w.columns; ++dx) {
-              const float* rival = corner + (dy * w.width + dx) * w.channels;
-              const auto place = static_cast<std::int32_t>(dy * w.columns + dx);
-              cells.For([=](Index i) {
-                const float held = best[i];
-                const float value = rival[i];
-                const std::int32_t holder = winner[i];
-                const bool wins =
-                    (value > held) | (value != value);  // NOLINT(misc-redundant-expression): NaN.
-                best[i] = wins ? value : held;
-                winner[i] = wins ? place : holder;
-              });
-            }
-          }
-        });
+        }
+      }
+    });
   }
 };
 
@@ -133,23 +130,21 @@ struct MaxPoolBackward {
   // The usual case, which needs no search for a pixel's windows.
   STEPGRAPH_KERNEL static void RunTiled(auto threads, float* dx, const float* dy,
                                         const std::int32_t* winners, SlidingWindow w) {
-    threads.ForEachCell(
-        w.images * w.out_height * w.out_width, w.channels, [=](Index pixel, auto cells) {
-          const Index band = pixel / w.out_width;
-          float* corner =
-              dx + (band * w.width + pixel - band * w.out_width) * w.stride * w.channels;
-          const Index first = pixel * w.channels;
-          for (Index y = 0; y < w.rows; ++y) {
-            for (Index x = 0; x < w.columns; ++x) {
-              float* to = corner + (y * w.width + x) * w.channels;
-              const auto place = static_cast<std::int32_t>(y * w.columns + x);
-              cells.For([=](Index i) {
-                const float gradient = dy[first + i];
-                to[i] = winners[first + i] == place ? gradient : 0;
-              });
-            }
-          }
-        });
+    threads.ForEachCell(w.outputs(), w.channels, [=](Index pixel, auto cells) {
+      const Index band = pixel / w.out_width;
+      float* corner = dx + (band * w.width + pixel - band * w.out_width) * w.stride * w.channels;
+      const Index first = pixel * w.channels;
+      for (Index y = 0; y < w.rows; ++y) {
+        for (Index x = 0; x < w.columns; ++x) {
+          float* to = corner + (y * w.width + x) * w.channels;
+          const auto place = static_cast<std::int32_t>(y * w.columns + x);
+          cells.For([=](Index i) {
+            const float gradient = dy[first + i];
+            to[i] = winners[first + i] == place ? gradient : 0;
+          });
+        }
+      }
+    });
   }
 };
 

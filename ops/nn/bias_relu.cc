@@ -1,5 +1,4 @@
-#include "bias_relu.h"
-
+#include "building_blocks.h"
 #include "kernels/linear.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "tensors/tensor_access.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "bias_relu.h"
+#include "building_blocks.h"
 #include "cpu/onednn_convolution.h"
 #include "sliding_window.h"
 #include "stepgraph/internal/ops/launch.h"

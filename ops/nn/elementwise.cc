@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "broadcast.h"
+#include "building_blocks.h"
 #include "kernels/elementwise.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
@@ -52,39 +52,36 @@ struct Combined {
 }  // namespace
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Add> sum("addition", a, b);
-  return WithGradient(sum.y, {sum.a, sum.b}, [](const Tensor& dy, InputGradients& to) {
+  const Combined<kernels::Add> c("addition", a, b);
+  return WithGradient(c.y, {c.a, c.b}, [](const Tensor& dy, InputGradients& to) {
     to.Add(0, dy);
     to.Add(1, dy);
   });
 }
 
 Tensor operator-(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Subtract> difference("subtraction", a, b);
-  return WithGradient(difference.y, {difference.a, difference.b},
-                      [](const Tensor& dy, InputGradients& to) {
-                        to.Add(0, dy);
-                        if (to.Wanted(1)) to.Add(1, -dy);
-                      });
+  const Combined<kernels::Subtract> c("subtraction", a, b);
+  return WithGradient(c.y, {c.a, c.b}, [](const Tensor& dy, InputGradients& to) {
+    to.Add(0, dy);
+    if (to.Wanted(1)) to.Add(1, -dy);
+  });
 }
 
 Tensor operator*(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Multiply> product("multiplication", a, b);
-  return WithGradient(product.y, {product.a, product.b},
-                      [u = product.a, v = product.b](const Tensor& dy, InputGradients& to) {
-                        if (to.Wanted(0)) to.Add(0, dy * v);
-                        if (to.Wanted(1)) to.Add(1, dy * u);
-                      });
+  const Combined<kernels::Multiply> c("multiplication", a, b);
+  return WithGradient(c.y, {c.a, c.b}, [u = c.a, v = c.b](const Tensor& dy, InputGradients& to) {
+    if (to.Wanted(0)) to.Add(0, dy * v);
+    if (to.Wanted(1)) to.Add(1, dy * u);
+  });
 }
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Divide> ratio("division", a, b);
-  return WithGradient(ratio.y, {ratio.a, ratio.b},
-                      [v = ratio.b, y = ratio.y](const Tensor& dy, InputGradients& to) {
-                        const Tensor da = dy / v;
-                        to.Add(0, da);
-                        if (to.Wanted(1)) to.Add(1, -(da * y));
-                      });
+  const Combined<kernels::Divide> c("division", a, b);
+  return WithGradient(c.y, {c.a, c.b}, [v = c.b, y = c.y](const Tensor& dy, InputGradients& to) {
+    const Tensor da = dy / v;
+    to.Add(0, da);
+    if (to.Wanted(1)) to.Add(1, -(da * y));
+  });
 }
 
 Tensor Affine(const Tensor& x, float factor, float offset) {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "bias_relu.h"
+#include "building_blocks.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/runtime.h"
 

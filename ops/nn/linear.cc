@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "bias_relu.h"
+#include "building_blocks.h"
 #include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"

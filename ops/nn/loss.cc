@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/accumulate.h"
+#include "kernels/elementwise.h"
 #include "kernels/loss.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"

@@ -1,8 +1,6 @@
-#include "matmul.h"
-
 #include <algorithm>
 
-#include "broadcast.h"
+#include "building_blocks.h"
 #include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
@@ -18,7 +16,6 @@ std::span<const std::int64_t> Leading(const Tensor& x) {
 
 }  // namespace
 
-// A `b` of two axes serves all of a's matrices, in one product.
 Tensor BatchedProduct(const Tensor& a, const Tensor& b, bool b_transposed) {
   const std::int64_t batches = Shape(Leading(b)).elements();
   const std::int64_t m = b.shape().rank() == 2 ? a.shape().With(-1, 1).elements() : a.shape()[-2];

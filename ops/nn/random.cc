@@ -1,6 +1,6 @@
 #include "stepgraph/ops/random.h"
 
-#include "draw.h"
+#include "building_blocks.h"
 #include "kernels/random.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"

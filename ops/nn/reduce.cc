@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "broadcast.h"
+#include "building_blocks.h"
 #include "kernels/reduce.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
+#include "building_blocks.h"
 #include "kernels/sequence.h"
-#include "matmul.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"

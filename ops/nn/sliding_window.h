@@ -22,16 +22,10 @@ inline kernels::SlidingWindow SlideOver(const char* op, const Tensor& x, std::in
               shape[2] > 0,
           "%s: a window of %d by %d does not fit an image of %d by %d", op, rows, columns, shape[1],
           shape[2]);
-  return {shape[0],
-          shape[1],
-          shape[2],
-          shape[3],
-          rows,
-          columns,
-          stride,
-          padding,
-          (shape[1] + 2 * padding - rows) / stride + 1,
-          (shape[2] + 2 * padding - columns) / stride + 1};
+  const std::int64_t out_height = (shape[1] + 2 * padding - rows) / stride + 1;
+  const std::int64_t out_width = (shape[2] + 2 * padding - columns) / stride + 1;
+  return {shape[0], shape[1], shape[2], shape[3],   rows,
+          columns,  stride,   padding,  out_height, out_width};
 }
 
 }  // namespace stepgraph

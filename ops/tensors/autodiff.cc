@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "gradient_store.h"
-#include "kernels/accumulate.h"
+#include "kernels/elementwise.h"
 #include "stepgraph/engine/memory.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"

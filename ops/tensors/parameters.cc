@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "nn/draw.h"
+#include "nn/building_blocks.h"
 #include "parameter_store.h"
 #include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/context.h"
