@@ -55,8 +55,8 @@ dnnl::primitive_attr ThenRelu() {
   return attributes;
 }
 
-// Versions 2 and 3 take the same things in another order. `last` is a forward pass's attributes, or
-// a backward pass's forward one.
+// oneDNN 2 and 3 take the same arguments in different orders. `last` is the attributes, for a
+// forward primitive, or the forward primitive's descriptor, for a backward one.
 template <typename Primitive, typename Last, typename... Args>
 typename Primitive::primitive_desc Describe(const dnnl::engine& engine, const Last& last,
                                             const Args&... args) {
@@ -77,7 +77,7 @@ struct Prepared {
   dnnl::reorder reorder;
 };
 
-// One for each thread, as oneDNN wants a primitive run where it was made.
+// One thread's cache of primitives: oneDNN wants a primitive to run on the thread that made it.
 class Library {
  public:
   enum class Direction : std::uint8_t { kForward, kInput, kWeight };
@@ -131,7 +131,7 @@ class Library {
   std::map<std::array<std::int64_t, 12>, Prepared> prepared_;
 };
 
-// Each thread takes some of the images.
+// Divides the images of a batch among the shares of the thread pool.
 struct Split {
   Split(Index outputs, const SlidingWindow& all)
       : all(all),
@@ -141,8 +141,7 @@ struct Split {
                                   y_each * (1 + all.channels * all.rows * all.columns / 8))) {}
 
   // Calls f(share, its window, its offset in x, its offset in y).
-  template <typename F>
-  void Run(F f) const {
+  void Run(auto f) const {
     kernels::RunShares(shares, [&](Index share) {
       const Index first = all.images * share / shares;
       SlidingWindow part = all;
@@ -159,45 +158,43 @@ struct Split {
 
 void Convolve(float* y, const float* x, const float* weight, const float* bias, bool relu,
               std::int64_t outputs, SlidingWindow window) {
-  Split(outputs, window)
-      .Run([&](Index /*share*/, const SlidingWindow& part, Index in_x, Index in_y) {
-        Library& library = Library::Get();
-        const Problem p(outputs, part);
-        const Prepared& pass =
-            library.Find(Library::Direction::kForward, p, part, outputs, bias != nullptr, relu);
-        library.Run(pass.reorder,
-                    {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
-        std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
-                                                     {DNNL_ARG_WEIGHTS, pass.weight},
-                                                     {DNNL_ARG_DST, library.Over(p.y, y + in_y)}};
-        if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
-        library.Run(pass.primitive, arguments);
-      });
+  Split(outputs, window).Run([&](Index /*share*/, const auto& part, Index in_x, Index in_y) {
+    Library& library = Library::Get();
+    const Problem p(outputs, part);
+    const Prepared& pass =
+        library.Find(Library::Direction::kForward, p, part, outputs, bias != nullptr, relu);
+    library.Run(pass.reorder,
+                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+    std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
+                                                 {DNNL_ARG_WEIGHTS, pass.weight},
+                                                 {DNNL_ARG_DST, library.Over(p.y, y + in_y)}};
+    if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
+    library.Run(pass.primitive, arguments);
+  });
 }
 
 void InputGradient(float* dx, const float* dy, const float* weight, std::int64_t outputs,
                    SlidingWindow window) {
-  Split(outputs, window)
-      .Run([&](Index /*share*/, const SlidingWindow& part, Index in_x, Index in_y) {
-        Library& library = Library::Get();
-        const Problem p(outputs, part);
-        const Prepared& pass = library.Find(Library::Direction::kInput, p, part, outputs);
-        library.Run(pass.reorder,
-                    {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
-        library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
-                                     {DNNL_ARG_WEIGHTS, pass.weight},
-                                     {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx + in_x)}});
-      });
+  Split(outputs, window).Run([&](Index /*share*/, const auto& part, Index in_x, Index in_y) {
+    Library& library = Library::Get();
+    const Problem p(outputs, part);
+    const Prepared& pass = library.Find(Library::Direction::kInput, p, part, outputs);
+    library.Run(pass.reorder,
+                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+    library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
+                                 {DNNL_ARG_WEIGHTS, pass.weight},
+                                 {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx + in_x)}});
+  });
 }
 
 void WeightGradient(float* dweight, const float* dy, const float* x, std::int64_t outputs,
                     SlidingWindow window) {
   const Split split(outputs, window);
   const Index size = outputs * window.channels * window.rows * window.columns;
-  thread_local std::vector<float> kept;
-  kept.resize(std::max(kept.size(), static_cast<std::size_t>(split.shares * size)));
-  float* parts = kept.data();
-  split.Run([&](Index share, const SlidingWindow& part, Index in_x, Index in_y) {
+  thread_local std::vector<float> scratch;  // Each share's own gradient, to be summed below.
+  scratch.resize(std::max(scratch.size(), static_cast<std::size_t>(split.shares * size)));
+  float* parts = scratch.data();
+  split.Run([&](Index share, const auto& part, Index in_x, Index in_y) {
     Library& library = Library::Get();
     const Problem p(outputs, part);
     const Prepared& pass = library.Find(Library::Direction::kWeight, p, part, outputs);

@@ -18,8 +18,8 @@ struct Tile {
   Index top, bottom, left, right;
 };
 
-// The squarest grid, as each tile reads its own rows of a and columns of b. Edges fall on cache
-// lines.
+// Cuts c into `shares` tiles and returns one. It picks the squarest grid, as each tile reads its
+// own rows of a and columns of b. Columns are cut at multiples of 16 floats, a cache line.
 Tile TileOf(const Gemm& g, Index share, Index shares) {
   constexpr Index kNarrow = 96;  // On AVX-512, oneDNN is half as fast on a narrower one.
   const auto reads = [&](Index down) {
@@ -36,7 +36,7 @@ Tile TileOf(const Gemm& g, Index share, Index shares) {
           edge(share % across + 1)};
 }
 
-// A weight's gradient at batch 1. oneDNN would spend longer on packing it than this takes.
+// For k = 1, as in a weight's gradient at batch 1. oneDNN's packing alone would take longer.
 void OuterProduct(const Gemm& g, const Tile& tile) {
   const float* b = g.b.data + tile.left;
   const auto rows = [=, width = tile.right - tile.left](Index top, Index bottom) {
@@ -63,7 +63,7 @@ void WithOneDnn(const Gemm& g, const Tile& tile) {
   if (status != dnnl_success) throw std::runtime_error("oneDNN could not multiply the matrices");
 }
 
-// While the tile is still in this thread's cache.
+// This follows each tile's product at once, while the tile is still in the thread's cache.
 void AddBiasAndRelu(const Gemm& g, const Tile& tile) {
   const auto rows = [=, floor = g.relu ? 0 : -INFINITY](Index top, Index bottom) {
     for (Index row = top; row < bottom; ++row) {
@@ -75,7 +75,7 @@ void AddBiasAndRelu(const Gemm& g, const Tile& tile) {
   kernels::Vectorised(rows, tile.top, tile.bottom);
 }
 
-// In simple operations, of which eight multiply-adds are one.
+// The cost for SharesFor. Eight multiply-adds count as one simple operation.
 Index Cost(const Gemm& g) { return g.m * g.n * g.k / 8 + g.m * g.k + g.k * g.n + g.m * g.n; }
 
 void MultiplyOne(const Gemm& g, Index shares) {

@@ -53,7 +53,7 @@ unsigned FloatMode() { return 0; }
 void SetFloatMode(unsigned /*mode*/) {}
 #endif
 
-// The stream's thread also runs users' kernels, which keep their own settings.
+// Sets a thread up for shares, and then restores it: a stream's thread also runs users' kernels.
 class ShareSettings {
  public:
   ShareSettings() {
@@ -72,7 +72,7 @@ class ShareSettings {
   int threads_ = omp_get_max_threads();
 };
 
-// Sleeping and waking take tens of microseconds, which is longer than most gaps between ops.
+// Spins before it sleeps, as waking takes tens of microseconds, longer than most gaps between ops.
 void AwaitChange(const std::atomic<int>& value, int old) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
   while (value.load(std::memory_order_acquire) == old) {
@@ -83,7 +83,7 @@ void AwaitChange(const std::atomic<int>& value, int old) {
 
 class ThreadPool {
  public:
-  // False, with nothing done, if another stream or an outer share has the pool.
+  // Returns false, with nothing done, if the pool is busy with another job.
   bool TryRun(int shares, const FunctionRef<void(std::int64_t)>& share) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     StartWorkers(shares - 1);
@@ -111,7 +111,7 @@ class ThreadPool {
     try {
       for (; workers_ < workers; ++workers_)
         std::thread(&ThreadPool::WorkerLoop, this, workers_ + 1).detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the others do its shares.
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): other threads take over.
     }
   }
 
@@ -162,7 +162,7 @@ void SetCpuThreads(int threads) {
 int CpuThreadLimit() { return ThreadLimit(); }
 
 std::int64_t kernels::SharesFor(std::int64_t n, std::int64_t cost) {
-  // Each further share adds about a microsecond of signalling, so the best number grows as a root.
+  // Each share costs about 1 µs of signalling, so the best count is a square root of the work.
   constexpr double kCostOfSignalling = 8192;
   const auto best = static_cast<std::int64_t>(
       std::sqrt(static_cast<double>(n) * static_cast<double>(cost) / kCostOfSignalling));

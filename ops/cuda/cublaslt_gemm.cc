@@ -60,7 +60,7 @@ void Set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t attr
         "cublasLtMatmulPreferenceSetAttribute");
 }
 
-// Of a row-major [rows, columns] matrix, which may be stored transposed.
+// Describes a row-major [rows, columns] matrix, which may be stored transposed.
 MatrixLayout MakeLayout(std::int64_t rows, std::int64_t columns, bool transposed,
                         std::int64_t batches) {
   if (transposed) std::swap(rows, columns);
@@ -99,11 +99,11 @@ struct Matmul {
   Operation operation;
   MatrixLayout a, b, c;
   cublasLtMatmulAlgo_t algorithm{};
-  bool fused = false;
+  bool fused = false;  // Whether an epilogue applies the bias and the ReLU.
 };
 
-// One for each stream, since work on a stream never overlaps. Graphs keep their stream, and so
-// this.
+// A handle, a workspace and cached Matmuls. Each stream has its own, since its work never overlaps.
+// A graph keeps its stream alive, and with it the workspace that its kernels point to.
 class CublasLt {
  public:
   explicit CublasLt(Device device) : workspace_(device, internal::CublasWorkspaceBytes(device)) {
@@ -146,8 +146,8 @@ class CublasLt {
     if (const auto found = matmuls_.find(key); found != matmuls_.end()) return found->second;
     if (matmuls_.size() >= kMaxMatmuls) matmuls_.clear();
 
-    // Matmuls are made in the warm-up, unless they were cleared since. The query must not then be
-    // taken for a call that breaks the capture.
+    // A miss usually happens in the warm-up, but can happen in a capture once the cache has been
+    // cleared. Relaxed mode keeps the calls that cuBLASLt makes here from invalidating the capture.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cuda::Check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
     const absl::Cleanup restore = [&] { cudaThreadExchangeStreamCaptureMode(&mode); };

@@ -16,7 +16,7 @@
 #include "kernels/spin.h"
 #include "stepgraph/internal/ops/cuda_threads.cuh"
 
-// The GPU's global timer.
+// On a GPU, system_clock reads the global timer.
 template <>
 struct sg_kernels::Clock<sg_kernels::CudaThreads> {
   STEPGRAPH_KERNEL static Index Nanoseconds() {

@@ -6,7 +6,8 @@
 // 0 there would reach the weights' gradients.
 namespace stepgraph::kernels {
 
-// The base of an op of one tensor. `Op` supplies y = Value(x) and dx = Gradient(dy, x, y).
+// The base of an op of one tensor. `Op` supplies y = Value(x) and dx = Gradient(dy, x, y). Its
+// backward kernel is a struct too, not an alias, so that it has a name of its own.
 template <typename Op, typename BackwardKernel>
 struct Unary {  // NOLINT(bugprone-crtp-constructor-accessibility): it must stay an aggregate.
   using Backward = BackwardKernel;
@@ -144,7 +145,7 @@ struct Subtract : Binary<'-'> {};
 struct Multiply : Binary<'*'> {};
 struct Divide : Binary<'/'> {};
 
-// sum = a * factor + b. `sum` may be `b`. Without `factor` it is 1, and without `b`, 0.
+// sum = a * *factor + b. `sum` may be `b`. A null `factor` counts as 1, and a null `b` as 0.
 struct ScaleAndAdd {
   STEPGRAPH_KERNEL static void Run(auto threads, float* sum, const float* a, const float* factor,
                                    const float* b, Index n) {

@@ -77,7 +77,7 @@ struct Im2ColBackward {
   }
 };
 
-// `winners` gets the place of the largest in each window. A NaN wins.
+// `winners` records where in each window the maximum was, for the backward pass. A NaN wins.
 struct MaxPool {
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, std::int32_t* winners, const float* x,
                                    SlidingWindow w) {
@@ -127,7 +127,7 @@ struct MaxPoolBackward {
     });
   }
 
-  // The usual case, which needs no search for a pixel's windows.
+  // For windows that tile the image, as they usually do: no pixel needs a search for its windows.
   STEPGRAPH_KERNEL static void RunTiled(auto threads, float* dx, const float* dy,
                                         const std::int32_t* winners, SlidingWindow w) {
     threads.ForEachCell(w.outputs(), w.channels, [=](Index pixel, auto cells) {

@@ -4,7 +4,7 @@
 
 namespace stepgraph::kernels {
 
-// What a GEMM's epilogue does, where it has none. `bias` may be null.
+// Applies the bias and the ReLU in place, after a GEMM that could not. `bias` may be null.
 struct BiasRelu {
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* bias, Index rows,
                                    Index columns, bool relu) {
@@ -24,8 +24,8 @@ struct BiasRelu {
   }
 };
 
-// One pass over dy that undoes the ReLU, if `y` is given, and sums each column for the bias, if
-// `sums` is. The rows are cut into `parts`, each with its own row of sums.
+// One pass over dy. Unless `y` is null, it writes the gradient before the ReLU to `dz`. Unless
+// `sums` is null, it writes the bias's gradient there: a row of column sums for each of `parts`.
 struct BiasReluBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* dz, float* sums, const float* dy,
                                    const float* y, Index rows, Index columns, Index parts,

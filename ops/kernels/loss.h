@@ -9,8 +9,8 @@ STEPGRAPH_KERNEL float CountLabels(auto threads, Integers labels, Index rows) {
   return threads.SumAll(rows, [=](Index row) { return labels[row] != kIgnoredLabel ? 1.F : 0.F; });
 }
 
-// Each row's loss and, if `gradient` is given, the mean loss's gradient. With `mean`, which needs a
-// grid of one block, it also does MeanOfRows.
+// Writes each row's loss and, unless `gradient` is null, the mean loss's gradient. Unless `mean` is
+// null it also does the work of MeanOfRows, for which the grid must be one block.
 struct CrossEntropy {
   STEPGRAPH_KERNEL static void Run(auto threads, float* mean, float* losses, float* gradient,
                                    const float* scores, const void* label_data, bool wide,

@@ -14,7 +14,8 @@ STEPGRAPH_KERNEL float RowsInPart(Index rows, Index parts, Index part) {
       left < 0 ? 0 : (left < PartLength(rows, parts) ? left : PartLength(rows, parts)));
 }
 
-// Each part's mean, and its squares about that mean, which lose no digits to a large one.
+// For each part and column: the mean, and then the sum of squared differences from it. Centring
+// before squaring keeps the variance precise when the mean is large.
 struct PartMoments {
   STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* x, Index columns,
                                    Index parts, LiveCount unpadded) {
@@ -36,7 +37,8 @@ struct PartMoments {
   }
 };
 
-// Combines the parts and updates the running statistics; without `partial`, reads those instead.
+// Combines the parts into `moments`, and updates the running statistics. In evaluation `partial` is
+// null, and `moments` come from the running statistics.
 struct ChannelMoments {
   STEPGRAPH_KERNEL static void Run(auto threads, float* moments, float* running_mean,
                                    float* running_var, Index* batches, const float* partial,

@@ -8,7 +8,7 @@ STEPGRAPH_KERNEL float LiveOrFixed(const float* live, float fixed) {
   return live != nullptr ? *live : fixed;
 }
 
-// The first half of the gradients' norm. The update's own kernel adds up the parts.
+// Sums the squares of the gradients in parts. ClipAndCount adds those up to get their norm.
 struct SumSquares {
   STEPGRAPH_KERNEL static void Run(auto threads, float* sums, const float* gradients, Index n,
                                    Index parts, const float* live_scale, float fixed_scale) {
@@ -21,9 +21,10 @@ struct SumSquares {
   }
 };
 
-// What all optimizers do before they update. These never change for one optimizer.
+// What each update kernel does first. Its fields never change for one optimizer, so the audit loses
+// nothing by their being in a struct.
 struct ClipAndCount {
-  // Returns the number of this update, from 1, or 0 to skip it. `scale` gains the clipping.
+  // Returns the number of this update, from 1, or 0 to skip it. Clipping multiplies `scale`.
   STEPGRAPH_KERNEL Index Apply(auto threads, float& scale) const {
     bool updates = true;
     if (sums != nullptr) {
@@ -42,7 +43,7 @@ struct ClipAndCount {
   const float* sums;  // Null if the norm is not needed.
   Index parts;
   float* norm;
-  Index* counts;
+  Index* counts;  // Of the updates made, and of those skipped.
   unsigned* arrivals;
   float clip;
   int skip_nonfinite;
@@ -76,7 +77,7 @@ struct SgdUpdate {
 };
 
 struct AdamConstants {
-  // Worked out in double: 1 - 0.999F is off in its fifth digit.
+  // The host computes these in double, since 1 - 0.999F is off in its fifth digit.
   float rest1, rest2;  // 1 - beta
   float log1, log2;    // log(beta)
   float epsilon;

@@ -6,7 +6,7 @@
 
 namespace stepgraph::kernels {
 
-// Four floats that move as one where they can.
+// Elements 4 * block to 4 * block + 3 of an array of n, accessed as one vector where possible.
 struct alignas(16) Four {
   STEPGRAPH_KERNEL static Four Load(const float* array, Index block, Index n) {
     const float* first = array + 4 * block;

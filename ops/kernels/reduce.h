@@ -4,10 +4,10 @@
 
 namespace stepgraph::kernels {
 
-// Sums [parts × length, columns] to [parts, columns], over the first `rows` rows only, and divides.
-// Either `rows` is exactly parts × length, or the parts are added up afterwards.
+// Sums the first `real_rows` rows of x to [parts, columns], and divides by `divisor`. The parts are
+// equally long only if `parts` divides the rows; otherwise only their total has a meaning.
 struct SumAxis {
-  // Up to this length, a warp or a thread is enough for a sum of neighbouring elements.
+  // A sum of up to this many neighbouring elements gets a warp or a thread, not a whole block.
   static constexpr Index kShortSum = 2048;
 
   STEPGRAPH_KERNEL static void Run(auto threads, float* sums, const float* x, Index parts,

@@ -19,8 +19,8 @@ struct Embed {
   }
 };
 
-// Adds to the table's gradient in the tokens' order, without atomics: the rows are dealt out to
-// `owners`, a power of two, and each owner looks through all tokens for its own.
+// Adds to the table's gradient in the tokens' order, without atomics. Row i of the table belongs to
+// owner i % owners, which scans all tokens for those of its rows. `owners` is a power of two.
 struct EmbedBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* dtable, const float* dy,
                                    const void* index_data, bool wide, Index count, Index width,
@@ -37,8 +37,8 @@ struct EmbedBackward {
   }
 };
 
-// Of x * scale, which is positive. If causal, the rows are those of square matrices, and what lies
-// right of the diagonal is zero.
+// The softmax of each row of x * scale, where `scale` is positive. If `causal`, the rows are those
+// of square matrices, and the result is zero to the right of the diagonal.
 struct Softmax {
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, float scale, bool causal,
                                    Index rows, Index columns) {

@@ -32,7 +32,7 @@ Tensor Apply(const char* op, Keep keep, const Tensor& x, float p = 0, float q = 
   });
 }
 
-// The operands at their common shape, and the result, which has no gradient yet.
+// Runs a binary kernel. It keeps the broadcast operands and the result, which has no gradient yet.
 template <typename Kernel>
 struct Combined {
   Combined(const char* op, const Tensor& left, const Tensor& right) {

@@ -34,7 +34,7 @@ void Multiply(Device device, const Gemm& gemm) {
 }
 
 void MultiplyBoth(Device device, const Gemm& dweight, const Gemm& dx) {
-  // They are one tensor where a layer's input is its own weight.
+  // The two results share their memory if a layer's input is its own weight.
   const bool apart = dweight.c != nullptr && dx.c != nullptr && dweight.c != dx.c;
   if (device.backend() == Backend::kCpu && apart && dx.m > 0 && dx.n > 0 && dx.k > 0) {
     const Stream stream = CurrentStream(device);

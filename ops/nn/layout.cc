@@ -25,7 +25,7 @@ Sizes DenseSteps(const Shape& shape) {
   return steps;
 }
 
-// Axes that run on from each other become one, which spares divisions and lengthens the rows.
+// Merges axes that are contiguous with each other, which spares divisions and lengthens the rows.
 Strides Merge(const Shape& shape, const Sizes& steps) {
   Strides merged{};
   std::ranges::fill(merged.sizes, 1);
@@ -140,7 +140,7 @@ Tensor Expand(const char* op, const Tensor& x, const Shape& shape, std::int64_t 
   if (x.shape() == shape && TensorAccess::Bucket(x) == bucket) return x;
   const int added = shape.rank() - x.shape().rank();
   if (bucket > 0) {
-    // Without its padding, the batch would not have matched another tensor's first axis.
+    // An unpadded x must repeat along the batch: a first size equal to the bucket is a coincidence.
     const bool fits =
         x.padded() ? added == 0 && x.shape()[0] == shape[0] : added > 0 || x.shape()[0] == 1;
     if (!fits) RefuseToMixPadding(op);

@@ -9,12 +9,6 @@
 #include "tensors/tensor_access.h"
 
 namespace stepgraph {
-namespace {
-
-// Beyond this many rows, a block for each 32 columns would leave most of a GPU idle for too long.
-constexpr Index kTall = 2048;
-
-}  // namespace
 
 Linear::Linear(Parameters& parameters, const std::string& name, std::int64_t inputs,
                std::int64_t outputs, Bias with) {
@@ -39,6 +33,8 @@ Tensor Linear::operator()(const Tensor& x, Fused then) const {
   if (bias.defined() && bias.elements() != outputs) {
     Reject("Linear: the bias is %s, for %d outputs", bias.shape().ToString(), outputs);
   }
+  // Beyond this many rows, the bias's gradient is summed in parts, to occupy more of a GPU.
+  constexpr Index kTall = 2048;
   return ApplyLinear(x, weight, bias, then == Fused::kRelu,
                      x.shape().With(-1, 1).elements() > kTall);
 }

@@ -14,12 +14,12 @@
 namespace stepgraph {
 namespace {
 
-// Up to this many scores, one block finishes sooner than a second launch would.
+// Up to this many scores, one block computes the mean as well, which spares a second launch.
 constexpr Index kOneBlockScores = 1 << 14;
 // Every block counts the labels for itself, so more blocks than a GPU runs at once only add work.
 constexpr Index kMostThreads = 512 * kernels::kBlockThreads;
 
-// For a loss whose gradient the forward pass has computed, as if the loss's own were 1.
+// For a loss whose forward pass already computed its `gradient` with respect to `input`.
 Tensor WithKnownGradient(const Tensor& loss, const Tensor& input, const Tensor& gradient) {
   return WithGradient(loss, {input}, [gradient](const Tensor& dy, InputGradients& to) {
     if (internal::IsUnitGradient(dy)) return to.Add(0, gradient);

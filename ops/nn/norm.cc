@@ -29,7 +29,8 @@ struct Matrix {
   Index rows, columns, parts;
 };
 
-// Writes the gradients of the weight and the bias, inputs 1 and 2, and returns this call's share.
+// Writes the gradients of the weight and the bias, inputs 1 and 2. Returns them as [2, columns],
+// without what had accumulated before.
 Tensor SumForWeightAndBias(const Matrix& m, const Tensor& dy, const Tensor& x,
                            const Tensor& moments, bool by_row, InputGradients& to) {
   const Device device = x.device();

@@ -57,8 +57,8 @@ struct Optimizer::Impl {
   std::shared_ptr<internal::ParameterStore> store;
   Options options;
   Tensor weights, gradients;
-  Tensor counts, arrivals;
-  Tensor first, second;  // SGD's velocity, or Adam's two moments.
+  Tensor counts, arrivals;  // For ClipAndCount, as are `sums` and `norm`.
+  Tensor first, second;     // SGD's velocity, or Adam's two moments.
   Tensor sums, norm;
 };
 

@@ -46,7 +46,7 @@ Tensor Reduce(const char* op, const Tensor& x, const std::vector<int>& axes, boo
   RequireFloats(op, {&x});
   std::vector<Index> sizes(x.shape().dims().begin(), x.shape().dims().end());
   std::vector<bool> reduced(sizes.size());
-  Shape kept = x.shape();  // With a 1 for each axis that goes.
+  Shape kept = x.shape();  // With a 1 for each reduced axis.
   Index count = 1;
   for (const int given : axes) {
     const int axis = AxisOf(op, x, given);
@@ -62,7 +62,7 @@ Tensor Reduce(const char* op, const Tensor& x, const std::vector<int>& axes, boo
       over_padding ? LiveCount{x.Live().rows, count / bucket} : LiveCount{nullptr, count};
   const LiveCount divisor = mean ? real_count : kOne;
 
-  // From the last group of neighbouring axes to the first.
+  // Sums each run of neighbouring axes, from the last to the first. Only the final sum divides.
   Tensor y = x;
   for (std::size_t end = sizes.size(); end > 0;) {
     std::size_t begin = end;
@@ -78,6 +78,7 @@ Tensor Reduce(const char* op, const Tensor& x, const std::vector<int>& axes, boo
   }
 
   return WithGradient(y, {x}, [=, shape = x.shape()](const Tensor& dy, InputGradients& to) {
+    // A sum over one row only divides, by a count that may be known only on the device.
     const Tensor share = mean ? SumParts(dy, 1, dy.elements(), kOne, divisor) : dy;
     to.Add(0, Expand(op, TensorAccess::View(share, kept, TensorAccess::Bucket(dy)), shape, bucket));
   });

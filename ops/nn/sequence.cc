@@ -16,7 +16,7 @@
 namespace stepgraph {
 namespace {
 
-// Enough to keep a GPU busy. The CPU gains nothing from more than one.
+// At most this many owners share out the table's rows in EmbedBackward. The CPU uses one.
 constexpr std::uint64_t kOwnersOnCuda = 256;
 
 Tensor ScaledSoftmax(const Tensor& x, float scale, bool causal) {

@@ -40,7 +40,7 @@ void DeleteWithoutRecursion(GradientNode* node) {
   queue = nullptr;
 }
 
-// It lives as long as the process, since graphs point to it.
+// A 1 on the device. It lives as long as the process, since graphs point to it.
 float* One(Device device) {
   static auto* const ones = new std::map<internal::DeviceImpl*, DeviceBuffer>;
   static std::mutex mutex;

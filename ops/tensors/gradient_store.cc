@@ -9,6 +9,7 @@
 namespace stepgraph::internal {
 namespace {
 
+// Identifies the current call of a step's body, and is null outside one.
 std::shared_ptr<const bool> ThisCall() {
   const Context* context = Context::Current();
   return context != nullptr ? context->completed : nullptr;

@@ -16,7 +16,8 @@ class GradientStore {
   std::size_t Add(Tensor gradient);
   const Tensor& gradient(std::size_t index) const { return entries_[index].gradient; }
 
-  // One pass of Backward. Ending it zeroes the gradients that it should have replaced and did not.
+  // Backward calls these in order. End zeroes the gradients that were to be replaced, but that the
+  // loss did not reach.
   void Begin(Gradients mode);
   InputGradients::Target Write(std::size_t index);
   void End();
@@ -27,14 +28,14 @@ class GradientStore {
  private:
   struct Entry {
     Tensor gradient;
-    bool holds_value = false;
+    bool holds_value = false;  // Whether the next Write must add to it.
   };
   Gradients ResolveAuto() const;
 
   std::vector<Entry> entries_;
   bool accumulates_ = false;  // kAdd has been used.
   bool unconsumed_ = false;
-  std::shared_ptr<const bool> last_call_;  // Of the last pass: whether that call ran to its end.
+  std::shared_ptr<const bool> last_call_;  // Context::completed, as of the latest Begin.
 };
 
 // One op's place in the backward pass, or a parameter's.
@@ -46,13 +47,13 @@ struct GradientNode {
   std::int64_t bucket = 0;
   std::vector<std::shared_ptr<GradientNode>> inputs;
   std::function<void(const Tensor&, InputGradients&)> backward;
-  Tensor gradient;  // The sum so far.
+  Tensor gradient;  // The sum of what Backward has passed to it so far.
 
-  std::shared_ptr<GradientStore> store;  // Of a parameter.
+  std::shared_ptr<GradientStore> store;  // For a parameter: its gradient is at `index` here.
   std::size_t index = 0;
 };
 
-// The gradient that Backward starts from. An op that is handed this very tensor need not multiply.
+// Whether this is the constant 1 that Backward starts from, which an op need not multiply by.
 bool IsUnitGradient(const Tensor& gradient);
 
 // Whether an op on these tensors will be differentiated.

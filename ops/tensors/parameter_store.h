@@ -13,8 +13,11 @@
 
 namespace stepgraph::internal {
 
-// The weights lie in one block and their gradients in another, at the same offsets. The gaps that
-// align them are zero in both, which every optimizer leaves at zero.
+// What copies of a Parameters share. The weights lie in one block of memory and their gradients in
+// another, at the same offsets, so one kernel can update them all. The blocks grow without moving,
+// and each tensor cut from one keeps it alive. The gaps that align the weights are zero in both,
+// and optimizers leave them so. A buffer has memory of its own and no gradient. Making an optimizer
+// seals the store, after which no weight can be added.
 class ParameterStore {
  public:
   struct Entry {
@@ -39,7 +42,7 @@ class ParameterStore {
 
   const Device device;
   const std::shared_ptr<GradientStore> gradient_store = std::make_shared<GradientStore>();
-  bool sealed = false;  // An optimizer has sized its state.
+  bool sealed = false;
 
  private:
   void RequireNew(const std::string& name) const;
@@ -50,7 +53,7 @@ class ParameterStore {
   std::shared_ptr<StableMemory> weights_;
   std::shared_ptr<StableMemory> gradients_;
   std::int64_t elements_ = 0;
-  DeviceBuffer position_;
+  DeviceBuffer position_;  // The RandomPosition that initial values are drawn from.
   std::vector<Entry> entries_;
   absl::flat_hash_map<std::string, std::size_t> index_;
 };

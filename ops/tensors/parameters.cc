@@ -13,11 +13,11 @@ namespace stepgraph {
 namespace internal {
 namespace {
 
-// 64 bytes: a cache line, and more than any GEMM asks for to run at full speed.
+// Each weight starts at a multiple of 64 bytes: a cache line, and enough for any vector load.
 constexpr std::size_t kAlignedElements = 16;
 // Initial values are drawn at a step that training never reaches.
 constexpr std::uint64_t kInitialStep = ~std::uint64_t{0};
-constexpr std::size_t kMaxEntries = 1 << 24;  // As many ops as a step's random numbers tell apart.
+constexpr std::size_t kMaxEntries = 1 << 24;  // Each needs its own Random::op.
 
 }  // namespace
 

@@ -37,7 +37,7 @@ Tensor::Tensor(const ArrayView& array) {
 Tensor Tensor::Empty(Device device, const Shape& shape, DType dtype) {
   const std::size_t bytes = ArrayView{nullptr, shape, dtype}.bytes();
   if (Context* context = Context::Current()) {
-    CurrentStream(device);
+    CurrentStream(device);  // Throws if the step runs on another device.
     auto block = context->arena.Allocate(bytes);
     return TensorAccess::Over({device, block->data(), std::move(block), context->id}, shape, dtype);
   }
@@ -67,14 +67,14 @@ Device Tensor::device() const {
 LiveCount Tensor::Live(std::int64_t elements_each) const {
   const std::int64_t groups = elements_each > 0 ? elements() / elements_each : 0;
   if (!padded()) return {nullptr, groups};
-  Address(dtype_);
+  Address(dtype_);  // Throws if the call that made this tensor has ended.
   Require(groups % bucket_ == 0,
           "this op would mix the rows of a padded batch; do without buckets");
   return {Context::Current()->rows.address(), groups / bucket_};
 }
 
 void* Tensor::Address(DType expected) const {
-  device();
+  device();  // Throws if this tensor is undefined.
   if (expected != dtype_) Reject("a tensor of %s was used as %s", Name(dtype_), Name(expected));
   const Context* context = Context::Current();
   if (storage_->call != 0 && (context == nullptr || context->id != storage_->call)) {

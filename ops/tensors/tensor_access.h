@@ -12,7 +12,7 @@ struct internal::Storage {
   Device device;
   void* data;
   std::shared_ptr<const void> owner;  // Null if the memory is borrowed.
-  std::uint64_t call = 0;             // Of a temporary or an input: the only call that may use it.
+  std::uint64_t call = 0;             // If not 0, only the Context with this id may use it.
 };
 
 // The private side of Tensor, for the ops.
@@ -32,20 +32,18 @@ struct TensorAccess {
   }
 };
 
-// Throws unless each tensor that is defined is float32 and on the device of the first, which must
-// be.
+// Throws unless the first is defined, and all that are defined are float32 and on its device.
 void RequireFloats(const char* op, std::initializer_list<const Tensor*> tensors);
 
 // Throws unless it is int32 or int64, and on the device. Returns whether it is int64.
 bool RequireIntegers(const char* op, const Tensor& tensor, Device device);
 void RequireSamePadding(const char* op, const Tensor& a, const Tensor& b);
 
-// Float32 too, and with the same padding.
+// Throws unless both are float32, with the same shape and the same padding.
 void RequireSameShape(const char* op, const Tensor& a, const Tensor& b);
 // The axis counted from the front; a negative one counts from the end.
 int AxisOf(const char* op, const Tensor& tensor, int axis);
 
-// Null for an undefined tensor.
 inline float* DataOrNull(const Tensor& tensor) {
   return tensor.defined() ? tensor.data() : nullptr;
 }

@@ -167,7 +167,7 @@ TEST_P(OpTest, IsRightAndReplaysExactly) {
     ExpectClose(eager.front(), expected, 2e-5F);
   }
 
-  // Captured with other values, so that anything frozen shows.
+  // The graph is captured with other values, so a value frozen into it would change the result.
   Values other = harness.values;
   for (std::vector<float>& values : other) std::ranges::reverse(values);
   Repeat(2, [&] { harness.Run(other); });

@@ -7,6 +7,12 @@
 
 #include "stepgraph/ops/tensor.h"
 
+// Reverse-mode differentiation. An op on a tensor that depends on a parameter attaches a node to
+// its result, through WithGradient. The node owns the nodes of the op's inputs, and a backward
+// function that keeps alive the tensors it will read. Backward visits the nodes from the latest to
+// the earliest, and calls and then frees each function. A node's gradient is dropped once it is
+// used, while a parameter's stays in its Parameters. All of this is host code: a graph holds only
+// the kernels that it launched.
 namespace stepgraph {
 
 // What Backward does with the gradients that the parameters already hold.

@@ -43,8 +43,8 @@ class Optimizer {
   struct Overrides {
     std::optional<Setting> momentum;  // Options::momentum must not be 0.
     std::optional<Setting> weight_decay;
-    Setting gradient_scale =
-        1;  // Applied first: one over a loss scale, or over the steps accumulated.
+    // Multiplies the gradients first: one over a loss scale, or over the steps accumulated.
+    Setting gradient_scale = 1;
   };
 
   // Make it outside any step. It keeps the parameters alive, and copies share its state.

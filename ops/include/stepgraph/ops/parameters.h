@@ -43,14 +43,14 @@ class Parameters {
   Device device() const;
   std::int64_t count() const;  // Of the weights' elements.
 
-  // Queued as an op is.
+  // Like an op, it is queued inside a step, and waits outside one.
   void ZeroGradients() const;
   // All gradients as one axis, with zeros in the gaps between them: what AllReduce sums.
   Tensor gradients() const;
 
   // The weights and buffers by name: what a file holds.
   State state() const;
-  // Needed besides, for Prepare and Check, where gradients accumulate over steps.
+  // The gradients by name. Prepare and Check need them too, if they accumulate over steps.
   State gradient_state() const;
 
   const std::shared_ptr<internal::ParameterStore>& impl() const { return store_; }

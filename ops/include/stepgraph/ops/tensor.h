@@ -10,9 +10,15 @@
 #include "stepgraph/engine/live.h"
 #include "stepgraph/engine/stream.h"
 
-// Inside a Step's body, ops are queued on the step's stream and their results are temporaries,
-// which die with the call. Outside, each op runs on the device's stream and returns when it has
-// finished. Shapes, dtypes or devices that do not fit throw kInvalidArgument.
+// A Tensor is a shared handle to device memory, with a shape, a dtype and, if it depends on a
+// parameter, a place in the backward pass. Who owns the memory depends on where it was made:
+//
+// - Outside a step, its copies own it. Ops run on the device's stream and return when finished.
+// - Inside a Step's body, ops are only queued, on the step's stream. Their results are temporaries
+//   in the step's memory, and inputs are borrowed. Using either after that call of the body throws.
+//
+// A step with buckets pads each batch with extra rows. Ops pass that on to their results, and leave
+// the padding out of sums. Shapes, dtypes or devices that do not fit throw kInvalidArgument.
 namespace stepgraph {
 
 namespace internal {
@@ -26,8 +32,8 @@ Stream CurrentStream(Device device);
 // How many of a tensor's leading elements are real, for kernels. The rest pads a batch to its
 // bucket.
 struct LiveCount {
-  const std::int64_t* rows;  // Null if there is no padding.
-  std::int64_t per_row;
+  const std::int64_t* rows;  // On the device. Null if there is no padding.
+  std::int64_t per_row;      // The whole count, if `rows` is null.
 
   STEPGRAPH_HOST_DEVICE std::int64_t Load() const {
     return rows != nullptr ? *rows * per_row : per_row;
@@ -79,7 +85,7 @@ class Tensor {
   // A parameter's gradient, where Backward leaves it.
   Tensor gradient() const;
 
-  // These wait, so they cannot be recorded: inside a step, use an output.
+  // These wait for the device, so they cannot be captured: inside a step, use an output.
   template <typename T = float>
   std::vector<T> ToHost(std::source_location where = std::source_location::current()) const {
     std::vector<T> values(static_cast<std::size_t>(elements()));

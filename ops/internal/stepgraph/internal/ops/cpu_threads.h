@@ -31,7 +31,7 @@ __attribute__((target("avx2,fma"), flatten)) void RunWithAvx2(const F& loop, Ind
 }
 #endif
 
-// The loop is compiled twice, for any processor and for those with AVX2.
+// Calls loop(begin, end), which is compiled twice: for any processor, and for those with AVX2.
 template <typename F>
 void Vectorised(const F& loop, Index begin, Index end) {
 #ifdef __x86_64__
@@ -54,7 +54,7 @@ struct CpuTeam {
   }
 
   static float Sum(Index n, auto f) {
-    // In runs, so that a long sum keeps its precision.
+    // Short runs are summed in float and their sums in double, so a long sum keeps its precision.
     constexpr Index kRun = 1024;
     double total = 0;
     for (Index begin = 0; begin < n; begin += kRun) {
@@ -85,7 +85,7 @@ struct CpuCells {
   Index columns;
 };
 
-// See kernel.h. Each result is computed by one thread, so none depends on how many there are.
+// See kernel.h. Each result is computed by one thread, so none depends on the thread count.
 struct CpuThreads {
   static bool leader() { return true; }
   static void Barrier() {}

@@ -10,13 +10,13 @@
 
 namespace stepgraph::kernels {
 
-// A float for each thread of the block. Whoever uses it ends with a barrier.
+// Shared memory, a float for each thread of the block. Code that uses it must end with a barrier.
 static __device__ float* SharedFloats() {
   __shared__ float floats[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
   return floats;
 }
 
-// One thread, or one warp.
+// The threads that share a row of ForEachRow: one thread, or one warp.
 class CudaTeam {
  public:
   STEPGRAPH_KERNEL explicit CudaTeam(int size)
@@ -60,7 +60,7 @@ struct CudaCell {
 struct CudaThreads {
   STEPGRAPH_KERNEL static bool leader() { return cuda::ThreadIndex() == 0; }
 
-  // Lets a block see its own writes: those of a kernel of one block, or of a SumColumns' tiles.
+  // This is enough in a grid of one block, or between SumColumns calls over the same tiles.
   STEPGRAPH_KERNEL static void Barrier() { __syncthreads(); }
 
   STEPGRAPH_KERNEL static void ForEach(Index n, auto f) {
@@ -88,7 +88,7 @@ struct CudaThreads {
     ForEach(rows * columns, [&](Index i) { f(i / columns, CudaCell{i % columns}); });
   }
 
-  // A block takes up to 32 neighbouring columns, so that its reads coalesce.
+  // A block takes a tile: up to 32 neighbouring columns of one part, so that its reads coalesce.
   STEPGRAPH_KERNEL static void SumColumns(Index rows, Index columns, Index parts, auto value,
                                           auto store) {
     unsigned width = 1;
@@ -109,7 +109,7 @@ struct CudaThreads {
     }
   }
 
-  // Every block works it out for itself, so keep n small.
+  // Every block computes the whole sum, so keep n small.
   STEPGRAPH_KERNEL static float SumAll(Index n, auto f) {
     float sum = 0;
     for (Index i = threadIdx.x; i < n; i += kBlockThreads) sum += f(i);
@@ -172,7 +172,7 @@ struct CudaThreads {
   }
 };
 
-// This allows 80 registers a thread. Left to itself, ptxas spills a few to get down to 32 or 40.
+// This launch bound allows 80 registers a thread. Without it, ptxas spills to reach 32 or 40.
 inline constexpr int kBlocksPerSm = 3;
 
 template <typename... Params>
@@ -199,7 +199,7 @@ namespace sg_kernels = stepgraph::kernels;
 
 // Defines the __global__ function of kernels::Kernel, whose Run has `count` parameters after
 // `threads`. Use it outside any namespace. Profilers and the audit read the function's symbol, so
-// it is no template: its name is then just Kernel, and each parameter has to be spelled out.
+// it is not a template, whose name would carry arguments. The LIST macros stand in for a pack.
 #define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                                    \
   static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm) \
       Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                             \

@@ -19,22 +19,22 @@ struct Gemm {
   Operand a;
   Operand b;
   float* c;
-  bool add = false;             // To what c holds.
+  bool add = false;             // Whether to add to what c holds.
   const float* bias = nullptr;  // [n]
   bool relu = false;
   std::int64_t batches = 1;
 };
 
-// Queues it on the current stream.
+// Queues the product on the current stream.
 void Multiply(Device device, const Gemm& gemm);
 
-// A linear layer's dzᵀ · x and dz · weight. The CPU gives each a thread of its own where that is
-// better than sharing each out. One without a `c` is left out.
+// The two products of a linear layer's backward pass, dzᵀ · x and dz · weight, which the CPU may
+// run side by side. A product whose `c` is null is skipped.
 void MultiplyBoth(Device device, const Gemm& dweight, const Gemm& dx);
 
 bool Tf32Allowed();
 
-// The libraries. No size is 0. CUDA returns whether it applied the bias and the ReLU.
+// These need sizes above 0. MultiplyOnCuda returns whether it also applied the bias and the ReLU.
 void MultiplyOnCpu(const Stream& stream, const Gemm& gemm);
 void MultiplyBothOnCpu(const Stream& stream, const Gemm& dweight, const Gemm& dx);
 bool MultiplyOnCuda(const Stream& stream, const Gemm& gemm);

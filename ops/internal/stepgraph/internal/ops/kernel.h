@@ -7,36 +7,35 @@
 #include "stepgraph/engine/stream.h"
 #include "stepgraph/ops/tensor.h"
 
-// A kernel is written once, for both back ends, as
+// A kernel is written once, for both back ends, as a struct in this namespace:
 //
 //   struct Scale {
-//     static constexpr const char* kName = "Scale";
-//     template <typename Threads>
-//     STEPGRAPH_KERNEL static void Run(Threads threads, float* y, const float* x, Index n, float
-//     by) {
-//       threads.Map(n, [=](Index, float& y, float x) { y = x * by; }, y, x);
+//     STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, Index n, float by) {
+//       threads.Map(n, [=](Index i, float& out, float in) { out = in * by; }, y, x);
 //     }
 //   };
 //
-// `Threads` is CpuThreads or CudaThreads, which spread the loops over their hardware:
+// kLaunch<Scale> (launch.h) queues it, and a line in cuda/portable.cu compiles it for CUDA. Reports
+// and profilers show the struct's name. Pass settings that may change as plain numbers or pointers,
+// so that the audit can name the one that did. Run is called once on the CPU, but by every thread
+// on CUDA, so it writes memory only in these loops or where threads.leader() is true:
 //
-//   ForEach(n, f)                     f(i)
-//   Map(n, f, arrays...)              f(i, array[i]...), 16 bytes at a time
-//   ForEachRow(rows, length, f)       f(row, team); a team has For, Sum, Max and leader
-//   ForEachCell(rows, columns, f)     f(row, cells), where cells.For(g) calls g(column); what f
-//   does
-//                                     besides is repeated for each column on CUDA, but not on the
-//                                     CPU
+//   ForEach(n, f)                  Calls f(i) for each i below n.
+//   Map(n, f, arrays...)           Calls f(i, arrays[i]...), with vector loads and stores.
+//   ForEachRow(rows, length, f)    Calls f(row, team). A team is the threads that share the row,
+//                                  and has For(n, g), Sum(n, g), Max(n, g) and leader().
+//   ForEachCell(rows, columns, f)  Calls f(row, cells), in which cells.For(g) calls g(column). The
+//                                  rest of f runs once a row on the CPU, but once a cell on CUDA.
 //   SumColumns(rows, columns, parts, value, store)
-//                                     cuts the rows into parts of equal length, rounded up, and
-//                                     calls store(part, column, sum of value(row, column) over the
-//                                     part)
-//   SumAll(n, f)                      the sum of f(i), known to every thread
-//   Bits(random, block)               four random words
-//   Advance(count, arrivals)          counts one more, and tells every thread the count
+//                                  Cuts the rows into parts, and calls store(part, column, sum)
+//                                  with the sum of value(row, column) over each part.
+//   SumAll(n, f)                   Returns the sum of f(i) to every thread.
+//   Bits(random, block)            Returns the random words of four consecutive elements.
+//   Advance(count, arrivals)       Adds one to *count, and returns the result to every thread.
+//   Barrier()                      Lets the threads of a CUDA block see each other's writes.
 //
-// Every sum has a fixed order. Arguments are plain numbers and pointers, so that the audit can name
-// one that changes.
+// Every sum has a fixed order, so results repeat. A LiveCount, usually named `unpadded`, says how
+// much of a padded batch is real. It is read on the device, so one graph serves a whole bucket.
 
 #ifdef __CUDACC__
 #define STEPGRAPH_KERNEL __device__ __forceinline__
@@ -50,14 +49,14 @@ using Index = std::int64_t;
 
 inline constexpr Index kBlockThreads = 256;
 inline constexpr Index kMaxBlocks = 4096;
-// On CUDA, a longer row than this gets a warp, and a shorter one a thread.
+// On CUDA, the team of a row longer than this is a warp. That of any other is one thread.
 inline constexpr Index kShortRow = 32;
 
 struct Words {
   std::uint32_t at[4];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
 };
 
-// Labels or indices of either width.
+// Labels or indices: int64 if `wide`, and otherwise int32.
 struct Integers {
   STEPGRAPH_KERNEL Index operator[](Index i) const {
     return wide ? static_cast<const std::int64_t*>(data)[i]
@@ -85,7 +84,7 @@ struct Width {
   Index threads;
 };
 
-// Into how many parts to cut a long sum: enough to fill a GPU, and few enough to add up quickly.
+// Into how many parts to cut a long sum, which run side by side and are added up afterwards.
 inline Index PartsFor(Index rows) {
   const Index parts = rows / 256;
   return parts < 1 ? 1 : (parts < 256 ? parts : 256);
