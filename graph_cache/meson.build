@@ -13,6 +13,7 @@ graph_cache_lib = library(
   'check/replay_check.cc',
   'check/snapshot.cc',
   'graph_cache.cc',
+  'io/body_call.cc',
   'io/input_stager.cc',
   'io/result.cc',
   'io/result_ring.cc',

@@ -75,12 +75,8 @@ void Runner::Run(StepCall& call) {
   {
     std::optional<ProfilerRange> range;
     if (name_ranges_) range.emplace("step", steps() + 1);
-    if (regions_) {
-      RegionTimer::TimedCall timed(*regions_, call);
-      RunStep(timed);
-    } else {
-      RunStep(call);
-    }
+    std::optional<RegionTimer::TimedCall> timed;
+    RunStep(regions_ ? timed.emplace(*regions_, call) : call);
   }
   life_.CloseWindowIfDue();
 }
@@ -164,17 +160,10 @@ SharedOutputs Runner::RunEagerly(StepCall& call, const char* range) {
   return outputs;
 }
 
-void Runner::Prepare(StepCall& call, const State& state) {
+void Runner::Prepare(StepCall& given, const State& state) {
   const Busy busy(*this, "Prepare");
-  if (regions_) {
-    RegionTimer::TimedCall timed(*regions_, call);
-    PrepareKey(timed, state);
-  } else {
-    PrepareKey(call, state);
-  }
-}
-
-void Runner::PrepareKey(StepCall& call, const State& state) {
+  std::optional<RegionTimer::TimedCall> timed;
+  StepCall& call = regions_ ? timed.emplace(*regions_, given) : given;
   StepTimer& timer = life_.timer;
   timer.PostAll();
   timer.Begin();

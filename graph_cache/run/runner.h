@@ -66,7 +66,6 @@ class Runner final : public Resource, private Timeline {
   void SetProfiling(bool on) override { device_.SetProfiling(on); }
 
   void RunStep(StepCall& call);
-  void PrepareKey(StepCall& call, const State& state);
   Capturer::Plan MakePlan();
   void Launch(const Capturer::Plan& plan, StepCall& call, std::int64_t batch);
   SharedOutputs RunEagerly(StepCall& call, const char* range);

@@ -10,7 +10,6 @@
 
 #include "stepgraph/internal/resolve_options.h"
 #include "stepgraph/internal/text.h"
-#include "timeline.h"
 
 namespace stepgraph::python {
 namespace {

@@ -8,6 +8,10 @@
 
 namespace stepgraph::python {
 
+// The steady clock, with the events of `gpu`, a _core.GpuTimeline. If that is None, it has none.
+std::unique_ptr<internal::Timeline> MakeTimeline(const nb::object& gpu);
+DeviceInfo DeviceOf(const nb::object& gpu);
+
 // The life of a step whose device work Python does, with the key of the call under way. Python
 // gets it as _core.Cache, whose methods _core.pyi describes.
 struct Cache {

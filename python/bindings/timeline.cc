@@ -1,9 +1,8 @@
-#include "timeline.h"
-
 #include <nanobind/stl/string.h>
 
 #include <chrono>
 
+#include "cache.h"
 #include "stepgraph/engine/cpu.h"
 
 namespace stepgraph::python {
