@@ -57,7 +57,7 @@ class Step::Impl::Call final : public internal::StepCall {
     try {
       step_.body(context);
     } catch (...) {
-      // Work already forked uses temporaries that the next call will.
+      // Work on a forked stream may still be using temporaries, which the next call will reuse.
       if (!internal::ThisThreadIsCapturing()) call.JoinAll();
       throw;
     }

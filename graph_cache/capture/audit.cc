@@ -61,20 +61,21 @@ std::string LaunchText(const Node& node) {
                          node.shared_bytes);
 }
 
-void List(std::vector<std::string>& list, std::string item) {
+void AddOnce(std::vector<std::string>& list, std::string item) {
   if (list.size() < kMaxListed && std::ranges::count(list, item) == 0) {
     list.push_back(std::move(item));
   }
 }
 
-bool IsNccls(const Node& node) { return node.name.starts_with("nccl"); }
+bool IsFromNccl(const Node& node) { return node.name.starts_with("nccl"); }
 
-// NCCL adds kernels, callbacks and events to a graph, with new arguments each time. The call that
-// they stem from is compared instead.
+// NCCL adds kernels, callbacks and events to a graph, with new arguments each time. They are left
+// out, since the all-reduce that they stem from is a declared library call, which is compared.
 std::vector<Node> WithoutNccl(std::span<const Node> nodes) {
   std::vector<Node> rest;
   std::ranges::copy_if(nodes, std::back_inserter(rest), [](const Node& node) {
-    return !IsNccls(node) && node.kind != Node::Kind::kHostCall && !node.name.starts_with("event ");
+    return !IsFromNccl(node) && node.kind != Node::Kind::kHostCall &&
+           !node.name.starts_with("event ");
   });
   return rest;
 }
@@ -86,7 +87,7 @@ class Auditor {
          ++i) {
       const bool both = i < graph.size() && i < now.size();
       if (both && !(graph[i].readable && now[i].readable)) {
-        List(findings_.skipped, now[i].name);
+        AddOnce(findings_.skipped, now[i].name);
       } else if (both && graph[i].kind == now[i].kind && graph[i].name == now[i].name &&
                  graph[i].arguments.size() == now[i].arguments.size()) {
         CompareNodes(graph[i], now[i]);
@@ -103,8 +104,8 @@ class Auditor {
 
  private:
   void CompareNodes(const Node& was, const Node& now) {
-    old_blocks_.Note(was);
-    new_blocks_.Note(now);
+    old_allocations_.Note(was);
+    new_allocations_.Note(now);
     if (was.grid != now.grid || was.block != now.block || was.shared_bytes != now.shared_bytes) {
       findings_.error = absl::StrFormat("the launch of %s was %s, now %s: put the size in the key",
                                         now.name, LaunchText(was), LaunchText(now));
@@ -117,13 +118,13 @@ class Auditor {
   void CompareArguments(const Node& node, std::size_t index, const NodeArgument& was) {
     const NodeArgument& now = node.arguments[index];
     if (now.bytes == was.bytes) return;
-    if (now.bytes.size() == sizeof(void*) &&
-        old_blocks_.Place(was.As<const void*>()) == new_blocks_.Place(now.As<const void*>())) {
+    if (now.bytes.size() == sizeof(void*) && old_allocations_.Place(was.As<const void*>()) ==
+                                                 new_allocations_.Place(now.As<const void*>())) {
       return;
     }
     const std::string name = ArgumentName(node, index);
     if (node.library || now.type == ArgumentType::kOpaque) {
-      List(findings_.doubts, name + (node.library ? ", a library's kernel" : ", a struct"));
+      AddOnce(findings_.doubts, name + (node.library ? ", a library's kernel" : ", a struct"));
     } else if (now.type == ArgumentType::kPointer) {
       findings_.error = absl::StrFormat(
           "%s is an address that moved, from %s to %s: keep each buffer in one place and copy into "
@@ -139,8 +140,8 @@ class Auditor {
   }
 
   AuditFindings findings_;
-  OwnBlocks old_blocks_;
-  OwnBlocks new_blocks_;
+  GraphAllocations old_allocations_;
+  GraphAllocations new_allocations_;
 };
 
 }  // namespace
@@ -179,7 +180,8 @@ void RequireReplayable(std::span<const Node> nodes) {
 }
 
 AuditFindings Compare(std::span<const Node> graph, std::span<const Node> now) {
-  if (std::ranges::any_of(now, IsNccls)) return Auditor().Run(WithoutNccl(graph), WithoutNccl(now));
+  if (std::ranges::any_of(now, IsFromNccl))
+    return Auditor().Run(WithoutNccl(graph), WithoutNccl(now));
   return Auditor().Run(graph, now);
 }
 

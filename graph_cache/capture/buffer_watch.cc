@@ -17,10 +17,10 @@ BufferWatch::BufferWatch(DeviceImpl& device, std::span<const Node> nodes)
     : device_(&device), frees_(device.frees) {
   absl::flat_hash_map<std::uint64_t, const void*> ours;
   absl::flat_hash_map<std::uint64_t, const void*> foreign;
-  OwnBlocks own;  // They come and go with each launch.
+  GraphAllocations own;  // Each launch allocates and frees these, so they are not watched.
   for (const Node& node : nodes) {
     own.Note(node);
-    // A word that only looks like an address can cause no more than an audit.
+    // Watching a word that only looks like an address can cause a needless audit, and no more.
     for (const void* address : PossibleAddresses(node)) {
       if (own.Place(address).first != 0) continue;
       if (const std::uint64_t id = device.owned.Find(address).id) {

@@ -15,14 +15,14 @@ class BufferWatch {
   enum class Status : std::uint8_t {
     kIntact,
     kJustFreed,     // Since the previous launch.
-    kFreedEarlier,  // Perhaps: launches may have used the freed memory.
+    kFreedEarlier,  // Perhaps several launches ago, and those used the freed memory.
   };
 
   BufferWatch() = default;
   BufferWatch(DeviceImpl& device, std::span<const Node> nodes);
 
-  // Call it before each launch. Our own buffers cost nothing to watch. Others cost a driver call
-  // each, so they are asked after in turn, a few at a time.
+  // Call it before each launch. Our own buffers are checked only after we have freed one. Any other
+  // costs a driver call, so each poll checks the next 16 of those.
   Status Poll();
 
  private:

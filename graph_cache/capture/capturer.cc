@@ -37,6 +37,7 @@ Capturer::Plan Capturer::MakePlan(const Key& key, bool ahead) {
   Plan plan = PlanAlone(key, ahead);
   if (ranks_ == nullptr) return plan;
   Votes votes = VoteOn(plan);
+  // Every rank could use a graph, but not the matching ones, so all capture again.
   if (!votes.unanimous && !votes.any_eager) {
     policy_.Dropped(*plan.entry, "another rank no longer has the graph that goes with it");
     plan = PlanAlone(key, ahead);
@@ -129,7 +130,7 @@ void Capturer::Audit(Plan& plan, Recording recording) {
   Policy::Entry& entry = *plan.entry;
   const AuditFindings findings = recorder_.Audit(*plan.compiled, recording);
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
-  // A buffer that was replaced may hide in a struct or a library's arguments too.
+  // Once a buffer was freed, even a doubtful change may be its replacement, so the graph must go.
   if (findings.error.empty() && (!freed || findings.doubts.empty())) {
     ReportDoubts(entry.key(), findings);
     policy_.Audited(entry);
@@ -158,7 +159,7 @@ void Capturer::Audit(Plan& plan, Recording recording) {
     policy_.Failed(entry, error);
     if (!policy_.may_fall_back()) throw Error(error);
   }
-  // The body has run for this call, and its new recording is right for it.
+  // The body's host code has run for this call, so the audit's recording becomes its graph.
   Capture(plan, std::move(recording));
 }
 

@@ -16,6 +16,8 @@ std::vector<Node> ReadNodes(const Graph& graph) {
   for (const Node& call : calls) {
     for (const void* address : PossibleAddresses(call)) declared.insert(address);
   }
+  // A library's kernel that uses a declared call's buffers stems from that call. Its arguments may
+  // hold stray bytes, so they are zeroed, and the audit compares the call's in their place.
   const auto is_declared = [&](const void* address) { return declared.contains(address); };
   for (Node& node : nodes) {
     if (!node.library || std::ranges::none_of(PossibleAddresses(node), is_declared)) continue;
@@ -38,12 +40,12 @@ std::vector<const void*> PossibleAddresses(const Node& node) {
   return addresses;
 }
 
-void OwnBlocks::Note(const Node& node) {
+void GraphAllocations::Note(const Node& node) {
   if (node.kind != Node::Kind::kAllocate || !node.readable) return;
   blocks_[node.arguments[0].As<std::uintptr_t>()] = {++count_, node.arguments[1].As<std::size_t>()};
 }
 
-std::pair<std::size_t, std::uintptr_t> OwnBlocks::Place(const void* address) const {
+std::pair<std::size_t, std::uintptr_t> GraphAllocations::Place(const void* address) const {
   const auto number = reinterpret_cast<std::uintptr_t>(address);
   const auto below = blocks_.lower_bound(number);
   if (below == blocks_.end() || number - below->first > below->second.bytes) return {0, number};

@@ -12,17 +12,18 @@
 
 namespace stepgraph::internal {
 
-// A graph's nodes, followed by the ops' library calls. The kernels of those calls are blanked.
+// A graph's nodes, followed by a node for each library call that the ops declared to the capture.
 std::vector<Node> ReadNodes(const Graph& graph);
 
-// Structs and libraries' arguments hide their types, so any word of them may be a pointer.
+// A node's pointers, and every word of a struct or a library's argument, whose types are unknown.
 std::vector<const void*> PossibleAddresses(const Node& node);
 
-// The cudaMallocAsync blocks of one recording. Each recording gets new addresses for them.
-class OwnBlocks {
+// The cudaMallocAsync blocks of one recording. Each recording gets new addresses for them, so two
+// are compared by where in which block an address lies.
+class GraphAllocations {
  public:
   void Note(const Node& node);
-  // The number of its block, from 1, and its offset there; or 0 and the address itself.
+  // The number of the address's block, from 1, and its offset there; or else 0 and the address.
   std::pair<std::size_t, std::uintptr_t> Place(const void* address) const;
 
  private:

@@ -32,6 +32,7 @@ void JoinKeys(RanksImpl& ranks, Key& key) {
 Votes Vote(RanksImpl& ranks, StepMode mode, std::uint64_t graph) {
   const bool eager = mode == StepMode::kWarmup || mode == StepMode::kEager;
   const std::uint64_t choice = eager ? 0 : (mode == StepMode::kCapture ? 1 : 2 + graph);
+  // The maximum of a number's complement gives its minimum. If the two are equal, all ranks agree.
   std::array<std::uint64_t, 3> most = {choice, ~choice, mode == StepMode::kAudit ? 1U : 0U};
   ranks.Combine(most, By::kMax);
   const std::uint64_t least = ~most[1];
@@ -39,6 +40,7 @@ Votes Vote(RanksImpl& ranks, StepMode mode, std::uint64_t graph) {
 }
 
 std::optional<Error> FirstFailure(RanksImpl& ranks, const std::optional<Error>& mine) {
+  // Counted from the last rank, the maximum is the first that failed, and 0 means that none did.
   std::array<std::uint64_t, 1> from_last = {
       mine ? static_cast<std::uint64_t>(ranks.count - ranks.rank) : 0};
   ranks.Combine(from_last, By::kMax);

@@ -8,19 +8,20 @@
 #include "stepgraph/internal/key.h"
 #include "stepgraph/internal/ranks_impl.h"
 
-// A graph with a collective may be launched only beside those that were captured with it. These
-// keep the ranks' caches in step. Each blocks until all ranks have called it.
+// If a graph holds a collective, every rank must launch the graph that it captured in the same
+// step. These functions keep the ranks' caches alike. Each blocks until all ranks have called it.
 namespace stepgraph::internal {
 
-// Adds a field that stands for all ranks' keys, so that a new shape on one is a new key on all.
+// Adds a hash of all ranks' keys, so that a new shape on one is a new key on all. The same message
+// tells every rank whether any wants to stop.
 void JoinKeys(RanksImpl& ranks, Key& key);
 
 struct Votes {
   bool unanimous;
   bool any_eager;
-  bool any_audit;  // Those who would only replay must then audit too.
+  bool any_audit;  // The ranks that would only replay must then audit too.
 };
-// `graph` tells the graphs that were captured in one step from all others.
+// `graph` is the number of the call that captured this rank's graph.
 Votes Vote(RanksImpl& ranks, StepMode mode, std::uint64_t graph);
 
 // The error of the first rank that has one, with its rank in the message.

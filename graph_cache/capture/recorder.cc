@@ -52,7 +52,7 @@ std::unique_ptr<Compiled> Recorder::Compile(Recording recording) const {
     compiled = std::make_unique<Compiled>(std::move(recording.graph), std::move(executable));
     compiled->outputs = recording.outputs;
     compiled->watch = Watch(recording.nodes);
-    recording.nodes.clear();  // Freeing them takes time too.
+    recording.nodes.clear();  // Here, so that the time to free them counts as this stage's.
   }
   const Stage stage(timer_, Phase::kUpload);
   compiled->executable.Upload(stream_);

@@ -13,14 +13,14 @@
 
 namespace stepgraph::internal {
 
-// A body's work, vetted but not yet ready to launch.
+// A body's work, found fit to replay but not yet instantiated.
 struct Recording {
   Graph graph;
   std::vector<Node> nodes;
   SharedOutputs outputs;
 };
 
-// What the cache keeps for a key.
+// A graph that is ready to launch, as the policy keeps it for a key.
 struct Compiled final : Policy::Payload {
   Compiled(Graph graph, Executable executable)
       : graph(std::move(graph)), executable(std::move(executable)) {}
@@ -40,7 +40,7 @@ class Recorder {
   // `phase` is kRecord or kAudit.
   Recording Record(StepCall& call, Phase phase) const;
   std::unique_ptr<Compiled> Compile(Recording recording) const;
-  // If nothing differs for certain, the graph's buffers are watched afresh.
+  // Compares the graph with a new recording. Unless that finds an error, the watch starts afresh.
   AuditFindings Audit(Compiled& compiled, const Recording& now) const;
 
  private:

@@ -12,7 +12,7 @@
 
 namespace stepgraph::internal {
 
-Difference Subtract(const Contents& actual, const Contents& expected) {
+Difference MeasureDifference(const Contents& actual, const Contents& expected) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (actual.name != expected.name || actual.dtype != expected.dtype ||
       actual.bytes.size() != expected.bytes.size()) {

@@ -26,7 +26,7 @@ constexpr double kNoiseMargin = 8;
 // Atomics often give equal bits twice running, so a tiny difference earns this many more runs.
 constexpr int kRetries = 8;
 
-// Reordering a sum does not cost half of the digits.
+// The most that rounding may explain: a sum in another order still agrees in half of its digits.
 double MostRounding(DType dtype) { return 4 * std::sqrt(Epsilon(dtype)); }
 
 class Checker {
@@ -55,33 +55,33 @@ class Checker {
  private:
   void CheckPass() {
     before_.emplace(runner_.stream(), state_);
-    const Trial eager = Try(Override::kEager);
+    const Trial eager = RunPass(Override::kEager);
     const Snapshot after(runner_.stream(), state_);
     for (const Contents& contents : eager) {
       if (noise_.try_emplace(contents.name, 0).second) report_.compared.push_back(contents.name);
     }
-    if (!Repeats(Try(Override::kEager), eager)) return;
+    if (!AgreeUpToRounding(RunPass(Override::kEager), eager)) return;
 
-    const Trial graph = Try(Override::kNone);
+    const Trial graph = RunPass(Override::kNone);
     const bool replayed = replayed_;
     report_.replayed_steps += replayed ? 1 : 0;
-    if (Departs(graph, eager, /*only_beyond_noise=*/false)) Investigate(graph, eager, replayed);
+    if (AnyDiffers(graph, eager, /*only_beyond_noise=*/false)) Investigate(graph, eager, replayed);
     after.Restore();
   }
 
-  // A replay's bits are not eager's. Is that noise?
+  // A replay's bits differ from eager's. This finds out whether that is noise, and if not, why.
   void Investigate(const Trial& graph, const Trial& eager, bool replayed) {
-    for (int i = 0; i < kRetries && Departs(graph, eager, true); ++i) {
-      if (!Repeats(Try(Override::kEager), eager)) return;
-      if (replayed && !Repeats(Try(Override::kNone), graph)) return;
+    for (int i = 0; i < kRetries && AnyDiffers(graph, eager, true); ++i) {
+      if (!AgreeUpToRounding(RunPass(Override::kEager), eager)) return;
+      if (replayed && !AgreeUpToRounding(RunPass(Override::kNone), graph)) return;
     }
     const std::string stale = replayed ? Audit() : "";
-    if (stale.empty() && !Departs(graph, eager, true)) {
+    if (stale.empty() && !AnyDiffers(graph, eager, true)) {
       report_.buffer.clear();
       report_.difference.clear();
       return;
     }
-    Departs(graph, eager, stale.empty());
+    AnyDiffers(graph, eager, stale.empty());
     report_.outcome = Outcome::kDiffers;
     report_.cause = !stale.empty()
                         ? stale
@@ -90,7 +90,7 @@ class Checker {
                           "relies on; or a changing value in a struct or a library call";
   }
 
-  Trial Try(Override how) {
+  Trial RunPass(Override how) {
     if (std::exchange(tried_pass_, pass_) == pass_) before_->Restore();
     replayed_ = false;
     outputs_.clear();
@@ -102,10 +102,10 @@ class Checker {
     return trial;
   }
 
-  // Notes the noise between two runs of one kind, and gives up if it is more than rounding.
-  bool Repeats(const Trial& again, const Trial& first) {
+  // Notes the noise between two runs of one kind. More than rounding ends the check.
+  bool AgreeUpToRounding(const Trial& again, const Trial& first) {
     for (std::size_t i = 0; i < std::min(again.size(), first.size()); ++i) {
-      const Difference difference = Subtract(again[i], first[i]);
+      const Difference difference = MeasureDifference(again[i], first[i]);
       if (!difference.any) continue;
       if (difference.relative > MostRounding(first[i].dtype)) {
         report_.outcome = Outcome::kUnrepeatable;
@@ -125,12 +125,12 @@ class Checker {
   }
 
   // Whether any array differs. The first that does goes into the report.
-  bool Departs(const Trial& graph, const Trial& eager, bool only_beyond_noise) {
+  bool AnyDiffers(const Trial& graph, const Trial& eager, bool only_beyond_noise) {
     for (std::size_t i = 0; i < std::max(graph.size(), eager.size()); ++i) {
       const bool both = i < graph.size() && i < eager.size();
       const std::string& name = (i < eager.size() ? eager : graph)[i].name;
-      const Difference difference =
-          both ? Subtract(graph[i], eager[i]) : Difference{true, 1, "only one of the runs has it"};
+      const Difference difference = both ? MeasureDifference(graph[i], eager[i])
+                                         : Difference{true, 1, "only one of the runs has it"};
       const double allowed = only_beyond_noise ? kNoiseMargin * noise_[name] : 0;
       if (!difference.any || (allowed > 0 && difference.relative <= allowed)) continue;
       report_.buffer = name;
@@ -142,7 +142,7 @@ class Checker {
 
   std::string Audit() {
     try {
-      Try(Override::kAudit);
+      RunPass(Override::kAudit);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kStaleGraph) throw;
       return error.what();
@@ -177,7 +177,8 @@ CheckReport CheckReplay(std::shared_ptr<Runner>& runner, const State& state, int
   Require(runner->options().ranks.count() == 1,
           "the replay check takes one process; start it without mpirun");
   runner->Drain();
-  // With the audit on, a recording would run work on other streams, and hide that it is missing.
+  // The audit is off. It would call the body, which would run any work on other streams, and so
+  // hide that the graph lacks that work.
   Options options = runner->options();
   options.mode = Mode::kGraph;
   options.audit = Audit::kOff;

@@ -22,7 +22,7 @@ class Snapshot {
   Snapshot(const Stream& stream, const State& state);
 
   void Restore() const;
-  // Of the device's arrays alone.
+  // Gives up the copies of the arrays that lie on the device.
   std::vector<Contents> TakeDeviceContents() &&;
 
  private:

@@ -29,7 +29,7 @@ void* BodyCall::Declare(std::string_view name, const ArrayView& like) {
   return base + offset;
 }
 
-// A branch is not used twice in one call, so that two forks never wait for each other.
+// Each fork of a call gets its own stream, so that two forks never wait for each other.
 Stream BodyCall::Fork() {
   const Device device = context.stream.device();
   if (forked_.size() == resources_.branches.size()) {

@@ -24,7 +24,7 @@ InputStager::InputStager(const Stream& stream, const Options& options, std::size
       buckets_(options.buckets),
       memory_(stream.device()),
       pinned_(stream.device(), slots),
-      landing_(stream.device(), slots),
+      arrivals_(stream.device(), slots),
       handover_(stream.device()) {}
 
 void InputStager::Describe(std::span<const Input> inputs, Key& key) {
@@ -112,21 +112,21 @@ void InputStager::Feed(std::size_t slot, RandomPosition position) {
   }
 }
 
-// The copy stream may run ahead of earlier steps, so it never writes where a graph reads.
+// The copy stream may run ahead of earlier steps, so it writes to the slot, which no graph reads.
 void InputStager::SendLarge(std::size_t slot, const std::byte* pinned) {
   const std::size_t begin = RoundUp(packed_end_, kAlignment);
   const std::size_t bytes = large_end_ - begin;
-  std::byte* landing = landing_.Get(slot, bytes);
+  std::byte* arrivals = arrivals_.Get(slot, bytes);
   if (!copy_stream_) copy_stream_ = stream_.device().NewStream();
-  copy_stream_->CopyToDevice(landing, pinned + begin, bytes);
+  copy_stream_->CopyToDevice(arrivals, pinned + begin, bytes);
   try {
     copy_stream_->Record(handover_);
     stream_.Wait(handover_);
   } catch (const Error&) {
-    copy_stream_->Synchronize();  // The slot will be filled again.
+    copy_stream_->Synchronize();  // The next call will fill the slot that it is reading.
     throw;
   }
-  stream_.CopyOnDevice(base_ + begin, landing, bytes);
+  stream_.CopyOnDevice(base_ + begin, arrivals, bytes);
 }
 
 void InputStager::CopyOnDevice(const Placed& placed) {
@@ -147,7 +147,7 @@ void InputStager::CopyOnDevice(const Placed& placed) {
 
 void InputStager::Trim() {
   pinned_.Trim();
-  landing_.Trim();
+  arrivals_.Trim();
 }
 
 ArrayView InputStager::Find(std::string_view name, bool scalar) const {

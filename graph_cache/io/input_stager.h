@@ -15,9 +15,13 @@
 
 namespace stepgraph::internal {
 
-// Brings a Step's inputs to the device memory that its graphs read. That memory holds, in order:
-// a Header, scalars and small host arrays, which go up in one copy; large host arrays, which travel
-// on a second stream; and arrays that were already on the device. Offsets follow from the key.
+// Brings a Step's inputs to the device memory that its graphs read, which all keys share and which
+// never moves. It holds, in order: a Header, scalars and small host arrays, which go up in one
+// copy; large host arrays; and arrays that were already on the device. The key decides the offsets.
+//
+// Host data is first copied into the step's slot of a pinned ring, so the caller may reuse its own
+// at once. Large arrays go on to a slot of a device ring, on a second stream, while the previous
+// step executes. Only the step's own stream ever writes the memory that a graph reads.
 class InputStager {
  public:
   struct Header {
@@ -37,7 +41,7 @@ class InputStager {
   std::int64_t padded_rows() const { return padded_rows_; }
   bool pads() const { return !buckets_.empty(); }
 
-  // On the device, once fed. Find throws if there is no such input.
+  // Where things lie on the device, after Feed. Find throws if there is no such input.
   const Header* header() const { return reinterpret_cast<const Header*>(base_); }
   ArrayView Find(std::string_view name, bool scalar) const;
 
@@ -61,7 +65,7 @@ class InputStager {
   StableMemory memory_;
   std::byte* base_ = nullptr;
   SlotRing<PinnedBuffer> pinned_;
-  SlotRing<DeviceBuffer> landing_;
+  SlotRing<DeviceBuffer> arrivals_;
   std::optional<Stream> copy_stream_;
   Event handover_;
 

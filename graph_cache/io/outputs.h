@@ -20,7 +20,7 @@ struct Outputs {
     friend bool operator==(const Entry&, const Entry&) = default;
   };
 
-  // Its two stamps, by number.
+  // A timed region. `begin` and `end` number its two stamps of the device's clock.
   struct Region {
     std::string name;
     std::size_t begin;

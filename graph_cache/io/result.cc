@@ -40,7 +40,7 @@ void Result::Wait(std::source_location where) const {
 }
 
 Shape Result::shape(std::string_view name) const {
-  return state().LiveShape(Find(state().outputs->entries, name));
+  return state().UnpaddedShape(Find(state().outputs->entries, name));
 }
 
 ArrayView Result::View(std::string_view name, std::source_location where) const {
@@ -49,7 +49,7 @@ ArrayView Result::View(std::string_view name, std::source_location where) const 
   const Entry& entry = Find(result.outputs->entries, name);
   result.Wait(where);
   result.MoveToHeap();
-  return {result.data + entry.offset, result.LiveShape(entry), entry.dtype, Location::kHost};
+  return {result.data + entry.offset, result.UnpaddedShape(entry), entry.dtype, Location::kHost};
 }
 
 void Result::Copy(std::string_view name, DType dtype, void* to, std::size_t count,
@@ -60,9 +60,9 @@ void Result::Copy(std::string_view name, DType dtype, void* to, std::size_t coun
   if (entry.dtype != dtype) {
     Reject("output \"%s\" is %s, and was read as %s", entry.name, Name(entry.dtype), Name(dtype));
   }
-  if (const Shape live = result.LiveShape(entry);
-      static_cast<std::size_t>(live.elements()) != count) {
-    Reject("output \"%s\" has shape %s: read it with Values", entry.name, live.ToString());
+  if (const Shape unpadded = result.UnpaddedShape(entry);
+      static_cast<std::size_t>(unpadded.elements()) != count) {
+    Reject("output \"%s\" has shape %s: read it with Values", entry.name, unpadded.ToString());
   }
   result.Wait(where);
   if (count > 0) std::memcpy(to, result.data + entry.offset, count * SizeOf(dtype));

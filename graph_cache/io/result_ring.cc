@@ -65,8 +65,8 @@ std::vector<Contents> ResultRing::Read(std::size_t slot) const {
   std::vector<Contents> contents;
   for (const Outputs::Entry& entry : state.outputs->entries) {
     const std::byte* begin = state.data + entry.offset;
-    const ArrayView live{begin, state.LiveShape(entry), entry.dtype};
-    contents.push_back({"output " + entry.name, entry.dtype, {begin, begin + live.bytes()}});
+    const ArrayView array{begin, state.UnpaddedShape(entry), entry.dtype};
+    contents.push_back({"output " + entry.name, entry.dtype, {begin, begin + array.bytes()}});
   }
   return contents;
 }

@@ -15,8 +15,9 @@
 
 namespace stepgraph::internal {
 
+// What a Result points to.
 struct ResultState {
-  Shape LiveShape(const Outputs::Entry& entry) const {
+  Shape UnpaddedShape(const Outputs::Entry& entry) const {
     return entry.padded ? entry.shape.With(0, rows) : entry.shape;
   }
   void Wait(std::source_location where = std::source_location::current());
@@ -28,12 +29,13 @@ struct ResultState {
   const std::byte* data = nullptr;  // In a pinned slot, and later in `heap`.
   std::vector<std::byte> heap;
   const Event* pending = nullptr;  // Null once the data is known to be there.
-  std::weak_ptr<Runner> runner;    // Which is told of the time blocked.
+  std::weak_ptr<Runner> runner;    // It counts the time that a Result blocks.
   std::uint64_t step = 0;
   std::optional<Error> failure;
 };
 
-// The pinned slots that outputs are copied to, and the Results that refer to them.
+// The pinned slots that outputs are copied to. A Result reads its slot until a later step needs it.
+// If the user still holds the Result then, its bytes move to the heap, so the loop never waits.
 class ResultRing {
  public:
   ResultRing(const Stream& stream, std::size_t slots);
@@ -47,7 +49,7 @@ class ResultRing {
 
   const Event& event(std::size_t slot) const { return slots_[slot].copied; }
   Result result(std::size_t slot) const { return Result(slots_[slot].state); }
-  // Waits for the slot's copy.
+  // The slot's outputs, for the replay check. It waits for them.
   std::vector<Contents> Read(std::size_t slot) const;
 
  private:

@@ -11,7 +11,7 @@
 namespace stepgraph {
 namespace {
 
-// One more than the cache has, as these are used before Run has made room for their step.
+// One slot more than the cache has, since Set and Fetch are called outside Run, which makes room.
 std::size_t SlotsFor(const GraphCache& cache) {
   return internal::StepTimer::Slots(cache.impl()->options()) + 1;
 }

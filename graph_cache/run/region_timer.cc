@@ -32,12 +32,12 @@ RegionTimer::RegionTimer(const Stream& stream, std::size_t slots)
 }
 
 SharedOutputs RegionTimer::TimedCall::Body() {
-  timer_.open_call_.clear();
+  timer_.regions_.clear();
   timer_.stamp_count_ = timer_.depth_ = 0;
   const absl::Cleanup restore = [outer = std::exchange(current, &timer_)] { current = outer; };
   const SharedOutputs declared = call_.Body();
   Outputs outputs = declared ? *declared : Outputs();
-  outputs.regions = std::move(timer_.open_call_);
+  outputs.regions = std::move(timer_.regions_);
   outputs.stamps = timer_.stamp_count_;
   return std::make_shared<const Outputs>(std::move(outputs));
 }
@@ -68,13 +68,13 @@ std::vector<RegionTime> RegionTimer::Read(std::size_t slot) const {
 
 std::size_t RegionTimer::Begin(const Stream& stream, const std::string& name) {
   const std::size_t stamp = Stamp(stream);
-  open_call_.push_back({name, stamp, stamp, depth_++});
-  return open_call_.size() - 1;
+  regions_.push_back({name, stamp, stamp, depth_++});
+  return regions_.size() - 1;
 }
 
 void RegionTimer::End(const Stream& stream, std::size_t region) {
   --depth_;
-  open_call_[region].end = Stamp(stream);
+  regions_[region].end = Stamp(stream);
 }
 
 std::size_t RegionTimer::Stamp(const Stream& stream) {

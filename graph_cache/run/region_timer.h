@@ -31,10 +31,10 @@ class RegionTimer {
     StepCall& call_;
   };
 
-  // Of the finished step in this slot.
+  // The regions of the finished step in this slot.
   std::vector<RegionTime> Read(std::size_t slot) const;
 
-  // For Region, while a body of this timer's is being called.
+  // Region calls these, from within a TimedCall's body.
   std::size_t Begin(const Stream& stream, const std::string& name);
   void End(const Stream& stream, std::size_t region);
 
@@ -50,7 +50,7 @@ class RegionTimer {
   StableMemory stamps_;
   SlotRing<PinnedBuffer> pinned_;
   std::vector<Slot> slots_;
-  std::vector<Outputs::Region> open_call_;
+  std::vector<Outputs::Region> regions_;
   std::size_t stamp_count_ = 0;
   std::size_t depth_ = 0;
 };

@@ -15,7 +15,7 @@ class StepCall {
   virtual std::int64_t Describe(Key& key) = 0;
   // Queues the inputs, ahead of the graph.
   virtual void Feed(std::size_t /*slot*/) {}
-  // Calls the user's code, unless the step is a replay.
+  // Calls the user's code. A replay leaves this out.
   virtual SharedOutputs Body() = 0;
   // Queues the copy of the outputs. Returns an event that follows it, or null if there is none.
   virtual const Event* Fetch(std::size_t /*slot*/, const SharedOutputs& /*outputs*/) {

@@ -7,7 +7,7 @@
 namespace stepgraph::python {
 namespace {
 
-// A loop may assign the same number again on every step.
+// Numbers and texts are compared by value, since a loop may assign an equal one on every step.
 bool Same(PyObject* was, PyObject* now) {
   if (was == now) return true;
   if (now == nullptr || was == nullptr || Py_TYPE(was) != Py_TYPE(now)) return false;
@@ -76,7 +76,7 @@ class Getter {
   }
 
   nb::object name_;
-  PyTypeObject* type_ = nullptr;  // Of an object that the watch keeps alive.
+  PyTypeObject* type_ = nullptr;  // The watch keeps an object of this type alive.
   const PyGetSetDef* getter_ = nullptr;
 };
 
@@ -142,7 +142,7 @@ class Watch {
     return nb::bytes(flags_.data(), flags_.size());
   }
 
-  // For the garbage collector: a model may well hold the step that watches it.
+  // All that it refers to. The garbage collector must know, as a model may hold its own step.
   std::vector<nb::handle> Held() const {
     std::vector<nb::handle> held;
     for (const auto& [item, value, label] : items_)
@@ -190,7 +190,7 @@ int Traverse(PyObject* self, visitproc visit, void* arg) {
 }  // namespace
 
 void BindWatch(nb::module_& module) {
-  // Any cycle also runs through a dict, which the collector can clear.
+  // It needs no tp_clear, since any cycle also runs through a dict, which the collector can clear.
   static const std::array<PyType_Slot, 2> kSlots = {
       {{Py_tp_traverse, reinterpret_cast<void*>(Traverse)}, {0, nullptr}}};
   nb::class_<Watch>(module, "Watch", nb::type_slots(kSlots.data()))

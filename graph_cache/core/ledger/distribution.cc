@@ -67,6 +67,7 @@ double Distribution::Quantile(double fraction) const {
   return kNan;
 }
 
+// Each bucket keeps the mean of its samples, so a quantile of equal samples is exact.
 inline void Distribution::Place(float value, std::uint32_t times) {
   Bucket& bucket = buckets_[IndexOf(value)];
   // Halving keeps the proportions when a count would overflow, after billions of steps.

@@ -22,7 +22,8 @@ constexpr std::array kStepPhases = {Phase::kWait,  Phase::kFeed,    Phase::kDisp
                                     Phase::kOther, Phase::kSync,    Phase::kLoop,
                                     Phase::kQueue, Phase::kExecute, Phase::kIdle};
 
-// Whether recording the graph in this step distorted the phase.
+// Whether the phase is untypical because this step recorded its body. Such a time counts in the
+// totals, but not in the key's distribution.
 bool Distorted(StepMode mode, Phase phase) {
   const bool gap = phase == Phase::kIdle || phase == Phase::kQueue || phase == Phase::kOther;
   return (mode == StepMode::kAudit && gap) ||
@@ -35,6 +36,7 @@ void Merge(Timings& into, const Timings& from) {
   for (const Phase phase : kStepPhases) into.us[phase].Merge(from.us[phase]);
 }
 
+// Adds one sample for each name: the sum of the step's regions of that name.
 void PostRegions(Timings& timings, const std::vector<RegionTime>& regions) {
   constexpr std::size_t kMaxNames = 4096;
   absl::flat_hash_map<std::string_view, double> sums;
@@ -144,7 +146,7 @@ void LedgerWriter::FoldRarestKey() {
     return std::tuple(entry.second.use_count() > 1, stats.replays + stats.eager_steps, stats.id);
   };
   const auto rarest = std::ranges::min_element(accounts_, {}, rank);
-  if (rarest->second.use_count() > 1) return;  // All have a graph, or a step in flight.
+  if (rarest->second.use_count() > 1) return;  // Every account is still held.
   if (rare_ == nullptr) rare_ = &ledger_.keys_.emplace_back(KeyStats{.key = "(rare keys)"});
   const KeyStats* stats = rarest->second.get();
   rare_->captures += stats->captures;

@@ -43,7 +43,7 @@ class Trace {
     const double end = step.begin_us + inside;
     Slice(kHost, name, step.begin_us, end, details);
     Slice(kHost, "wait", step.begin_us, step.begin_us + us[Phase::kWait]);
-    // The ledger has these phases' lengths, and they ran in this order, just before the launch.
+    // The ledger has only these phases' lengths, so they are laid out backwards from the launch.
     double at = step.launch_us;
     for (const Phase phase :
          {Phase::kUpload, Phase::kInstantiate, Phase::kAudit, Phase::kRecord, Phase::kFeed}) {
@@ -55,7 +55,7 @@ class Trace {
     Slice(kHost, Name(launch), step.launch_us, launched);
     if (std::isnan(us[Phase::kExecute])) return;
 
-    // Aligning the clocks again can move a step back by their uncertainty.
+    // After the clocks were aligned again, a step may seem to start before the previous one ended.
     const double start = std::max(step.launch_us + us[Phase::kQueue], device_end_);
     const double copies_start = std::max(start - step.copies_lead_us, device_end_);
     device_end_ = start + us[Phase::kExecute];
@@ -114,7 +114,7 @@ class Trace {
   }
 
   std::map<std::uint64_t, std::string> keys_;
-  std::map<double, int> changes_;
+  std::map<double, int> changes_;  // Of the number of steps in flight, by time.
   double device_end_ = 0;
   std::string events_;
 };

@@ -98,8 +98,8 @@ struct StepRecord {
 struct Timings {
   std::uint64_t steps = 0;
   std::uint64_t starved = 0;
-  ByPhase<Distribution> us;  // From kWait on.
-  // In order of first use, and summed over those of one name in a step.
+  ByPhase<Distribution> us;  // Only the phases from kWait on are filled in.
+  // In order of first use. A step's regions of one name are summed into one sample.
   std::vector<std::pair<std::string, Distribution>> regions;
 };
 
@@ -114,12 +114,12 @@ struct KeyStats {
   std::uint64_t captures = 0;
   std::uint64_t replays = 0;      // Launches of a graph, the first included.
   std::uint64_t eager_steps = 0;  // The warm-up included.
-  std::string eager_reason;       // Of the latest eager step that was no warm-up.
+  std::string eager_reason;       // Why its latest eager step ran so, warm-ups apart.
 
   Distribution warmup_us;
   ByPhase<double> setup_us;  // Totals, from kCapture to kAudit.
   double first_launch_us = 0;
-  // Warm-ups are in neither.
+  // Its replays, and its eager steps other than warm-ups.
   Timings graph;
   Timings eager;
 };

@@ -9,8 +9,8 @@
 #include "stepgraph/graph_cache/graph_cache.h"
 #include "stepgraph/graph_cache/result.h"
 
-// Step's parts, one by one, for a GraphCache. Each copies on the cache's stream, between calls of
-// Run and never inside a body. Used once a step, none of them blocks.
+// Inputs and outputs for a GraphCache, like those of a Step. Each copies on the cache's stream, and
+// is used between calls of Run, never inside a body. If used once a step, none of them blocks.
 namespace stepgraph {
 
 namespace internal {

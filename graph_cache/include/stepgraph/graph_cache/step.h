@@ -43,7 +43,7 @@ class Step {
   RandomPosition random_position() const;
   void set_random_position(RandomPosition position);
 
-  // The memory set aside for temporaries: what the hungriest key needs.
+  // The memory set aside for temporaries: the most that any key needs.
   std::size_t temporary_bytes() const;
 
  private:

@@ -9,7 +9,8 @@ namespace stepgraph::internal {
 // Places the device's intervals on the host's clock, to estimate how long each step was queued.
 class ClockAlignment {
  public:
-  // The event that the next step's idle time counts from fired within this round trip.
+  // Says that the event from which the next step's idle time counts fired within `width_us` of the
+  // host's time `before_us`.
   void Align(double before_us, double width_us) {
     alignment_error_us_ = width_us / 2;
     aligned_at_us_ = last_end_us_ = before_us + width_us / 2;
@@ -17,8 +18,8 @@ class ClockAlignment {
 
   // Fills in the queue time of the next step, given its idle and execute times.
   void Place(double launch_us, ByPhase<double>& us) {
-    // Short intervals are summed, as long ones lose precision. A step cannot start before it was
-    // queued, so an estimate that says so shows that the clocks have drifted, and corrects them.
+    // Each start follows from the previous end, as CUDA gives long intervals less precisely. If
+    // that puts it before the launch, the clocks have drifted, and the launch corrects them.
     const double start_us = std::max(last_end_us_ + us[Phase::kIdle], launch_us);
     us[Phase::kQueue] = start_us - launch_us;
     last_end_us_ = start_us + us[Phase::kExecute];

@@ -11,8 +11,8 @@
 
 namespace stepgraph::internal {
 
-// A list of fields as bytes, which are equal exactly when the fields are. Refilling a Key allocates
-// nothing.
+// Decides which graph a call gets: a list of fields, encoded as bytes that are equal exactly when
+// the fields are. Refilling a Key allocates nothing.
 class Key {
  public:
   void Clear() {
@@ -20,17 +20,17 @@ class Key {
     batch = 0;
   }
   void Add(const Field& field);
-  // A live scalar: only its presence counts.
+  // A live scalar's value is read from the device, so only its name goes into the key.
   void AddScalar(std::string_view name) { AddVerbatim(name, "live"); }
   void AddVerbatim(std::string_view name, std::string_view text);  // Shown without quotes.
 
   absl::string_view bytes() const { return {buffer_.data(), size_}; }
   std::string ToString() const;  // "x=float32[128, 784], train=1"
-  Shape FirstShape() const;
+  Shape FirstShape() const;      // Of its first array, or else of the batch alone.
 
   // How this key differs from another.
   struct Difference {
-    int distance = 0;
+    int distance = 0;    // 1 for each changed value or axis; more for an array or a new field.
     std::string what;    // The first part that differs: "x: dimension 0".
     std::string detail;  // All of them: "x: dimension 0 is 96, was 128; y: ..."
   };

@@ -11,19 +11,22 @@
 
 namespace stepgraph::internal {
 
-// Writes the ledger and the log. It calls no device.
+// Owns the ledger, and is its only writer; it also prints the log. Each key has an account, to
+// which its finished steps are posted. So that memory stays bounded, the least used account beyond
+// 256 is folded into one for all rare keys, and only the latest steps and events are kept.
 class LedgerWriter {
  public:
-  // A key's statistics, which are not folded into those of the rare keys while this is held.
+  // A key's statistics. Graphs and steps in flight hold theirs, which keeps it from being folded.
   using Account = std::shared_ptr<KeyStats>;
 
   LedgerWriter(const DeviceInfo& device, const Options& options);
 
+  // Finds or makes the key's account.
   Account Open(const Key& key);
 
   // Counts a step that has finished.
   void Post(KeyStats& stats, const StepRecord& record);
-  // Counts the one-off phases of work that was no step.
+  // Counts only the warm-up and capture phases, as for Prepare, which is no step.
   void PostSetup(KeyStats& stats, const ByPhase<double>& us);
   void CountCapture(KeyStats& stats, std::size_t nodes);
   void CountFallback() { ++ledger_.totals_.fallbacks; }

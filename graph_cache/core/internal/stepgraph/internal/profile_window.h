@@ -16,14 +16,13 @@ class ProfileWindow {
   // Null if neither variable is set.
   static std::unique_ptr<ProfileWindow> FromEnvironment();
 
-  // Whether the window starts at this step, and is this cache's. If so, the caller finishes the
-  // steps before it, and opens it.
+  // Whether the window starts at this step, and no other cache has claimed it.
   bool ClaimAt(std::uint64_t step) const;
   void Open();
   bool EndsAt(std::uint64_t step) const { return open_ && step == range_.last; }
   bool open() const { return open_; }
   bool for_profiler() const { return trace_path_.empty(); }
-  // The ledger must hold the window's steps.
+  // Writes the trace, if one is wanted. The window's steps must have been posted to the ledger.
   void Close(const Ledger& ledger);
 
  private:
@@ -33,6 +32,7 @@ class ProfileWindow {
   std::uint64_t nvtx_range_ = 0;
 };
 
+// ToTrace, for these steps alone.
 std::string TraceOf(const Ledger& ledger, StepRange steps);
 
 }  // namespace stepgraph::internal

@@ -4,7 +4,7 @@
 
 namespace stepgraph::internal {
 
-// Checks the options, and applies the environment's.
+// Checks the options, and lets the STEPGRAPH_ variables overrule them.
 Options ResolveOptions(Options options);
 
 }  // namespace stepgraph::internal
