@@ -25,5 +25,7 @@ listing = run_command('find', here, '-regex', '.*\\.\\(py\\|pyi\\|typed\\)', '-p
 py.install_sources(listing.stdout().split(), subdir: 'stepgraph', preserve_path: true)
 # Links beside the module make the package importable from the build folder, edits and all.
 foreach source : listing.stdout().split()
-  run_command('ln', '-sf', here / source.split('/')[0], meson.current_build_dir(), check: true)
+  link = meson.current_build_dir() / source.split('/')[0]
+  run_command('rm', '-rf', link, check: true)
+  run_command('ln', '-s', here / source.split('/')[0], link, check: true)
 endforeach
