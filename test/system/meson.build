@@ -11,5 +11,5 @@ if with_simulator
   test('simulate', python, args: [discover, here / 'simulate'], env: build_env, depends: stepgraph_sim_exe, suite: 'install', timeout: 900)
 endif
 if get_option('python') == 'yes'
-  test('pip', py, args: [discover, here / 'pip'], suite: 'python-install', timeout: 1800)
+  test('pip', py, args: [discover, here / 'pip'], suite: 'install', timeout: 1800)
 endif
