@@ -1,4 +1,4 @@
-benchmark_dep = dependency('benchmark', required: false, include_type: 'system')
+benchmark_dep = dependency('benchmark', required: get_option('tests'), allow_fallback: true, include_type: 'system')
 if benchmark_dep.found()
   bench_exe = executable(
     'stepgraph-bench',
@@ -14,4 +14,6 @@ if benchmark_dep.found()
   )
   # Only that each runs: a test never depends on a time.
   test('benchmarks', bench_exe, args: ['--benchmark_min_time=0', '--benchmark_filter=/1(/|$)|ledger|op/adam'], suite: 'host')
+else
+  warning('Google Benchmark was not found and could not be fetched, so there are no benchmarks')
 endif

@@ -5,6 +5,9 @@ discover = ['-B', '-m', 'unittest', 'discover', '--start-directory']
 # Tests are many, and none is about speed.
 quickly = {'optimization': '0'}
 
+if not gtest_dep.found()
+  warning('GoogleTest was not found and could not be fetched, so there are no unit tests and no simulator')
+endif
 with_simulator = with_cuda and gtest_dep.found()
 if with_simulator
   subdir('devices')
