@@ -21,6 +21,7 @@ from ._key.tracked_state import Models, Optimizers, Scope
 from ._optim.overflow import state_tensors
 from ._runtime import call_step, gradient_buffers
 from ._runtime.call_step import Outcome
+from ._torch_compat import BUFFERS, PARAMETERS
 from ._undo import Undo
 
 # A shape is given this many more calls to settle: to make its gradients, state and first record.
@@ -79,7 +80,7 @@ def _restored(scope: Scope, undo: Undo) -> Iterator[None]:
     """Put back the models and optimizers, in the very objects that they have now."""
     containers: list[Any] = []
     for module in scope.modules:
-        containers += [vars(module), module._parameters, module._buffers]
+        containers += [vars(module), getattr(module, PARAMETERS), getattr(module, BUFFERS)]
     for optimizer in scope.optimizers:
         containers += [vars(optimizer), optimizer.state, *optimizer.state.values()]
         containers += optimizer.param_groups

@@ -14,8 +14,9 @@ from .._key.arguments import is_plain
 from .._key.change_watcher import derived_weights, where_read
 from .._key.tracked_state import Scope
 from .._runtime.call_step import Outcome
+from .._torch_compat import SCALER_UNSCALE, SCALER_UPDATE
 from .hazards import Hazards
-from .op_recorder import Op, Tape, View, aten, leaves
+from .op_recorder import Op, Tape, View, leaves
 
 _MOST_SHOWN = 5
 _OTHER_OPS = (
@@ -158,9 +159,8 @@ def _counters(scope: Scope, tape: Tape, changed: list[str]) -> list[str]:
 
 
 def _split_scaler(tape: Tape) -> list[str]:
-    unscale = aten._amp_foreach_non_finite_check_and_unscale_.default
-    unscaled = [op for op in tape.ops if op.func is unscale]
-    if not unscaled or any(op.func is aten._amp_update_scale_.default for op in tape.ops):
+    unscaled = [op for op in tape.ops if op.func is SCALER_UNSCALE]
+    if not unscaled or any(op.func is SCALER_UPDATE for op in tape.ops):
         return []
     return [
         f"{unscaled[0].where}: a GradScaler keeps notes in Python from unscale_ or step until "

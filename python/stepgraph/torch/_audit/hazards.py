@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..._core import Error
+from .. import _torch_compat as compat
 from .._key.tracked_state import Scope
 from .._undo import replaced
 from . import interception, source_location
@@ -44,11 +45,11 @@ _OLD_TRANSFORMERS = ". That is in Transformers 4, and version 5 can be captured"
 _PRODUCT = "the backward pass of {} reads a tensor on the host. Sum logarithms instead"
 # By the file of PyTorch's that reads a tensor: what spares that.
 _REMEDIES = {
-    "distributions/distribution.py": "a distribution checks its values. Pass validate_args=False",
-    "nn/modules/transformer.py": "a transformer inspects its mask. Pass is_causal=True or False",
-    "nn/modules/batchnorm.py": "batch norm without a momentum reads its count. Give it one",
-    "nn/utils/rnn.py": "packing reads the lengths. Pad and mask instead",
-    "optim/swa_utils.py": "AveragedModel reads its count. Update it outside the step",
+    compat.DISTRIBUTION_FILE: "a distribution checks its values. Pass validate_args=False",
+    compat.TRANSFORMER_FILE: "a transformer inspects its mask. Pass is_causal=True or False",
+    compat.BATCH_NORM_FILE: "batch norm without a momentum reads its count. Give it one",
+    compat.PACKING_FILE: "packing reads the lengths. Pad and mask instead",
+    compat.AVERAGED_MODEL_FILE: "AveragedModel reads its count. Update it outside the step",
 }
 # On CPU tensors, these reach no dispatcher.
 _READS = {"tolist", "numpy", "cpu", "__array__", "__repr__", "__format__"}
@@ -65,7 +66,7 @@ def _read_by_item() -> str:
 
 
 def _is_in_builtin_optimizer() -> bool:
-    return any(file.startswith("optim/") for file in source_location.torch_files()[:1])
+    return any(file.startswith(compat.OPTIM_FOLDER) for file in source_location.torch_files()[:1])
 
 
 def _host_generators() -> tuple[object, object]:
@@ -80,7 +81,7 @@ def _has_mask(indices: Sequence[Tensor | None]) -> bool:
 def _shape_depends_on_data(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if func.overloadpacket is aten.index:
         return _has_mask(args[1])
-    if func.overloadpacket in (aten.index_put, aten.index_put_, aten._index_put_impl_):
+    if func.overloadpacket in (aten.index_put, aten.index_put_, compat.INDEX_PUT_IMPL):
         fills = len(tensors_in(args[1])) == 1 and args[2].numel() == 1 and args[2].is_cpu
         return _has_mask(args[1]) and not fills
     return torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None
@@ -146,7 +147,7 @@ class Hazards(TorchFunctionMode):
             try:
                 yield
             except NotImplementedError as error:
-                if "no rule registered" not in str(error):
+                if compat.HIGHER_ORDER_ERROR not in str(error):
                     raise
                 raise Error(
                     f"{source_location.source_of(error)}: this version of PyTorch cannot audit an "
@@ -225,7 +226,7 @@ class Hazards(TorchFunctionMode):
         self.calls_foreign_code |= func.namespace not in ("aten", "prims", "profiler")
         if self._stream is not None:
             self.switches_streams |= torch.cuda.current_stream(self._device) != self._stream
-        if func is aten._amp_foreach_non_finite_check_and_unscale_.default:
+        if func is compat.SCALER_UNSCALE:
             self.scalers += source_location.callers(torch.amp.GradScaler)
         wait = wait_in_op(func, args, list(filter(self._is_on_device, tensors)))
         self._suspect = self._suspect or wait
@@ -240,7 +241,7 @@ class Hazards(TorchFunctionMode):
         own = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator))
         self.generators += [(generator, generator.get_state()) for generator in own]
         sets_rate = any(id(tensor) in self._settings for tensor in written_by(func, args, kwargs))
-        if sets_rate and "optim/lr_scheduler.py" in source_location.torch_files():
+        if sets_rate and compat.SCHEDULER_FILE in source_location.torch_files():
             self.blame(
                 "a replay runs no Python, so step the scheduler outside the graphed function"
             )
@@ -268,7 +269,7 @@ class Hazards(TorchFunctionMode):
         target = torch.device(kwargs.get("device") or (targets or [self._device])[0])
         if func is aten.lift_fresh.default:
             return UPLOAD if on_device and args[0].numel() else None
-        if func.overloadpacket in (aten._to_copy, aten.copy_) and (targets or "device" in kwargs):
+        if func.overloadpacket in (compat.TO_COPY, aten.copy_) and (targets or "device" in kwargs):
             source = args[1] if targets else args[0]
             if source.device.type != target.type:
                 return _READ.format("a copy to the CPU") if target.type == "cpu" else UPLOAD

@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from .._hooks import collector_watched
+from .._torch_compat import OPTIMIZER_FILE, PROTOTYPE_WARNING, WAIT_WARNING
 from .._undo import replaced
 from . import source_location
 
-_WAIT_WARNING = "called a synchronizing CUDA operation"
-_PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
 # The packages whose native functions launch no kernel of their own. One that pybind11 or Cython
 # made has the name of its extension.
 _FAMILIAR = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
@@ -38,13 +37,13 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
             report()
 
     def sort(message: Warning | str, *details: Any, **more: Any) -> None:
-        if str(message).startswith(_WAIT_WARNING):
+        if str(message).startswith(WAIT_WARNING):
             report_if_ours()
-        elif not str(message).startswith(_PROTOTYPE_WARNING):
+        elif not str(message).startswith(PROTOTYPE_WARNING):
             show(message, *details, **more)
 
     # The filter stays: catch_warnings would also take back those that the step's imports add.
-    warnings.filterwarnings("always", f"{_WAIT_WARNING}|{_PROTOTYPE_WARNING}")
+    warnings.filterwarnings("always", f"{WAIT_WARNING}|{PROTOTYPE_WARNING}")
     with (
         collector_watched() as collecting,
         replaced(warnings, showwarning=sort),
@@ -120,13 +119,7 @@ def pretended_capture() -> contextlib.AbstractContextManager[None]:
 
     def is_current_stream_capturing() -> bool:
         # An optimizer that was not declared would raise in mid-step.
-        asks_to_refuse = source_location.torch_files()[:1] == ["optim/optimizer.py"]
+        asks_to_refuse = source_location.torch_files()[:1] == [OPTIMIZER_FILE]
         return (threading.get_ident() == thread and not asks_to_refuse) or really()
 
     return replaced(torch.cuda, is_current_stream_capturing=is_current_stream_capturing)
-
-
-def compilations() -> int:
-    """How many frames torch.compile has worked on in this process."""
-    utilities = sys.modules.get("torch._dynamo.utils")
-    return utilities.counters["frames"]["total"] if utilities else 0

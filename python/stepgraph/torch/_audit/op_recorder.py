@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import _torch_compat as compat
 from . import source_location
 
 aten = torch.ops.aten
@@ -67,7 +67,7 @@ def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     written = []
-    for index, argument in enumerate(func._schema.arguments):
+    for index, argument in enumerate(compat.arguments_of(func)):
         # Batch norm's schemas do not own up to it.
         statistics = argument.name in ("running_mean", "running_var")
         if statistics or (argument.alias_info and argument.alias_info.is_write):
@@ -75,10 +75,8 @@ def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[T
     return written
 
 
-class Tape(TorchDispatchMode):
+class Tape(compat.DispatchMode):
     """It keeps no storage alive, so a recorded step needs no more memory than another."""
-
-    supports_higher_order_operators = True
 
     def __init__(self, inputs: Sequence[Tensor] = (), observer: Observer | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -119,7 +117,7 @@ class Tape(TorchDispatchMode):
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, compat.HigherOrderOperator):
             self.replayable = False
             result = func(*args, **kwargs)
             self._record(func, _mapped(self.view, tensors_in(args)), {}, result)
@@ -127,7 +125,7 @@ class Tape(TorchDispatchMode):
         if (
             func is aten.clone.default
             and args[0].dtype is torch.uint8
-            and source_location.torch_files().count("cuda/random.py")
+            and compat.CUDA_RANDOM_FILE in source_location.torch_files()
         ):
             return func(*args, **kwargs)  # A generator's state, which is no part of the step.
         if torch.is_inference_mode_enabled():  # Where composite ops arrive whole.
@@ -171,7 +169,7 @@ class Tape(TorchDispatchMode):
             return placed.conj() if view.conjugate else placed
 
         states: dict[int, list[Tensor]] = {}
-        with torch._C._DisableAutocast():
+        with compat.autocast_disabled():
             for op in self.ops:
                 if op.draws:
                     self._set_states(states.setdefault(op.draws[0], self._states()))

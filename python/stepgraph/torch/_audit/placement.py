@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.utils._device
 from torch import Tensor
 
+from .. import _torch_compat as compat
 from .op_recorder import leaves, tensors_in
 
 UPLOAD = (
@@ -37,14 +37,13 @@ UNKNOWN_WAIT = _WAITS.format(
 _OUTSIDE = "Move it out of the step"
 # By op: what to do instead. Only their CUDA code, or their CUDA backward pass, shows the wait.
 _ALWAYS_WAIT = {
-    "_linalg_check_errors": "For linalg.inv, solve or cholesky, use the form that ends in _ex",
-    "_nested_tensor_from_mask_left_aligned": "Make the TransformerEncoder with "
-    "enable_nested_tensor=False",
+    compat.LINALG_CHECK: "For linalg.inv, solve or cholesky, use the form that ends in _ex",
+    compat.NESTED_MASK_CHECK: "Make the TransformerEncoder with enable_nested_tensor=False",
     "masked_scatter_backward": "Use torch.where",
     "linalg_matrix_exp": _OUTSIDE,
     "linalg_ldl_solve": _OUTSIDE,
-    "_linalg_eigh": _OUTSIDE,
-    "_linalg_svd": _OUTSIDE,
+    compat.EIGH: _OUTSIDE,
+    compat.SVD: _OUTSIDE,
     "trace_backward": "Use diagonal().sum()",
 }
 _WAIT_BEFORE_2_16 = ("cholesky_solve", "cholesky_inverse")
@@ -53,14 +52,9 @@ _CONVERSIONS = ("to", "type_as", "as_tensor", "tensor", "new_tensor", "asarray")
 _REFUSE_A_HOST_SCALAR = ("where", "clamp", "clamp_", "clip", "cat", "stack")
 
 
-def _is_old() -> bool:
-    return bool(torch.__version__ < "2.16")
-
-
 def _has_storage(tensor: Tensor) -> bool:
     """A sparse tensor has none, nor has the wrapper that vmap or grad puts around one."""
-    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    return tensor.layout is torch.strided and not wrapped
+    return not compat.is_functorch_wrapper(tensor) and tensor.layout is torch.strided
 
 
 def _is_list_of_numbers(index: Any) -> bool:
@@ -131,7 +125,7 @@ class Placement:
         named = [kwargs.get("device"), *(args[1:2] if name in ("to", "type_as") else ())]
         named += args[:1] if name == "new_tensor" else ()
         # With a default device, no tensor is made without one.
-        named.append(torch.utils._device.CURRENT_DEVICE if name != "to" else None)
+        named.append(compat.default_device() if name != "to" else None)
         return any(
             isinstance(x, str | torch.device) or (isinstance(x, Tensor) and not self.is_on_host(x))
             for x in named
@@ -154,7 +148,8 @@ class Placement:
         if any(map(_is_mask, tensors)):
             return None if from_host else _MASK_ASSIGNED
         one_element = sum(isinstance(part, int) for part in parts) == into.dim()
-        return _NUMBER_ASSIGNED if from_host and (tensors or one_element) and _is_old() else None
+        copies_number = compat.BEFORE_2_16 and from_host and (tensors or one_element)
+        return _NUMBER_ASSIGNED if copies_number else None
 
 
 def wait_in_op(func: Any, args: Sequence[Any], on_device: Sequence[Tensor]) -> str | None:
@@ -171,8 +166,8 @@ def wait_in_op(func: Any, args: Sequence[Any], on_device: Sequence[Tensor]) -> s
         return _WAITS.format(f"{name} with a tensor's value", remedy) if reads else None
     if name == "histc" and len(set([*args[2:], 0, 0][:2])) == 1:
         return _WAITS.format("histc without a range", "Pass min and max")
-    if name == "normal" and tensors_in(args[1:2]) and _is_old():
+    if name == "normal" and tensors_in(args[1:2]) and compat.BEFORE_2_16:
         return _WAITS.format("before PyTorch 2.16, normal", "Use mean + std * randn_like(mean)")
-    if name in _WAIT_BEFORE_2_16 and _is_old():
+    if name in _WAIT_BEFORE_2_16 and compat.BEFORE_2_16:
         return _WAITS.format(f"before PyTorch 2.16, {name}", _OUTSIDE)
     return None

@@ -6,6 +6,7 @@ import torch
 from torch.optim import Optimizer
 
 from ..._core import Error
+from .._torch_compat import COMPILED_CALL
 
 _STEP_OUTSIDE = (
     "Leave it out of optimizer=, graph only the forward and backward passes, and call "
@@ -33,7 +34,7 @@ def require_capturable(optimizer: Optimizer) -> None:
 
 def require_no_graphs_of_their_own(candidates: Iterable[object]) -> None:
     for candidate in candidates:
-        for compiled in (candidate, getattr(candidate, "__dict__", {}).get("_compiled_call_impl")):
+        for compiled in (candidate, getattr(candidate, "__dict__", {}).get(COMPILED_CALL)):
             config = getattr(compiled, "__dict__", {}).get("get_compiler_config")
             if config and (config() or {}).get("triton.cudagraphs"):
                 raise Error(

@@ -13,6 +13,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ... import _core
+from .. import _torch_compat as compat
 from .arguments import is_plain
 
 _DEEPEST = 4  # Attributes or items to follow from a variable.
@@ -57,10 +58,9 @@ def where_read(function: Callable[..., Any], label: str) -> str | None:
 
 def derived_weights(module: nn.Module) -> list[str]:
     """Those that a hook works out before each call, as for pruning and weight or spectral norm."""
-    sources = [name for name in module._parameters if name.endswith(("_orig", "_g"))]
-    return [
-        name for name in (source.rpartition("_")[0] for source in sources) if name in vars(module)
-    ]
+    parameters = getattr(module, compat.PARAMETERS)
+    stems = (name.rpartition("_")[0] for name in parameters if name.endswith(compat.DERIVED_FROM))
+    return [name for name in stems if name in vars(module)]
 
 
 class Lookout:
@@ -95,7 +95,7 @@ class Lookout:
         for state in optimizer.state.values():
             for name in state if isinstance(state, dict) else ():
                 self.item(f'optimizer.state["{name}"]', state, name)
-        for hooks in ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"):
+        for hooks in compat.STEP_HOOKS:
             self._whole("a hook of the optimizer", getattr(optimizer, hooks, {}))
 
     def function(self, function: Any) -> None:
@@ -135,15 +135,15 @@ class Lookout:
 
     def _module(self, path: str, module: nn.Module, with_mode: bool) -> None:
         attributes = vars(module)
-        for kind in ("_parameters", "_buffers", "_modules"):
+        for kind in (compat.PARAMETERS, compat.BUFFERS, compat.SUBMODULES):
             members = attributes[kind]
             for name, value in members.items() if isinstance(members, dict) else ():
                 self.item(f"{path}.{name}", members, name)
                 if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
                     self._add(self.watch.add_call, f"the storage of {path}.{name}", value.data_ptr)
-        if isinstance(attributes["_modules"], dict) and attributes["_modules"]:
-            self._add(self.watch.add_size, f"the layers of {path}", attributes["_modules"])
-        for hooks in ("_forward_hooks", "_forward_pre_hooks"):
+        if isinstance(layers := attributes[compat.SUBMODULES], dict) and layers:
+            self._add(self.watch.add_size, f"the layers of {path}", layers)
+        for hooks in compat.FORWARD_HOOKS:
             self._whole(f"a hook of {path}", attributes[hooks])
         skipped = derived_weights(module) + ["training"] * (not with_mode)
         for name in attributes:

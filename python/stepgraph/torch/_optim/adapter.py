@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
 )
 
 from .._hooks import untraced
+from .._torch_compat import CAPTURABLE_DEVICES, SKIPS_OVERFLOW, WARNED_UNCAPTURED
 from .._undo import replaced
 from .hyperparameters import Group, Live, Settings
 from .overflow import can_fuse, skipped_on_overflow, state_tensors
@@ -67,7 +68,7 @@ class Adapter:
         self.made_state = False
         self._optimizers = optimizers
         self._groups = [optimizer.param_groups for optimizer in optimizers]
-        self._scales_itself = [getattr(o, "_step_supports_amp_scaling", False) for o in optimizers]
+        self._scales_itself = [getattr(o, SKIPS_OVERFLOW, False) for o in optimizers]
         self._settings = settings
         self._blame = blame
 
@@ -101,8 +102,8 @@ class Adapter:
             stack.enter_context(register_optimizer_step_post_hook(after))
             for which, optimizer in enumerate(self._optimizers):
                 # So that a GradScaler leaves the decision to skip an update to the device.
-                stack.enter_context(replaced(optimizer, _step_supports_amp_scaling=True))
-                stack.enter_context(replaced(optimizer, _warned_capturable_if_run_uncaptured=True))
+                stack.enter_context(replaced(optimizer, **{SKIPS_OVERFLOW: True}))
+                stack.enter_context(replaced(optimizer, **{WARNED_UNCAPTURED: True}))
                 if watch_groups:
                     stack.enter_context(replaced(optimizer, param_groups=self._watched(which)))
             try:
@@ -148,9 +149,9 @@ class Adapter:
             stack.enter_context(replaced(optimizer, param_groups=groups))
             if builtin:
                 _move_counts_to_device(optimizer)
-            if hasattr(builtin, "_get_capturable_supported_devices"):
+            if hasattr(builtin, CAPTURABLE_DEVICES):
                 # So that `check` runs the same code on a CPU.
-                anywhere = {"_get_capturable_supported_devices": lambda *_, **__: ["cuda", "cpu"]}
+                anywhere = {CAPTURABLE_DEVICES: lambda *_, **__: ["cuda", "cpu"]}
                 stack.enter_context(replaced(builtin, **anywhere))
             fused = all(group.get("fused") for group in groups)
             if not (fused if builtin else self._scales_itself[which]):
@@ -178,7 +179,7 @@ def without_waits(optimizers: Sequence[Optimizer]) -> Iterator[None]:
     """
     with contextlib.ExitStack() as stack:
         for optimizer in filter(_builtin_module, optimizers):
-            stack.enter_context(replaced(optimizer, _warned_capturable_if_run_uncaptured=True))
+            stack.enter_context(replaced(optimizer, **{WARNED_UNCAPTURED: True}))
             for group in optimizer.param_groups:
                 counts = (optimizer.state.get(p, {}).get("step") for p in group["params"])
                 moved = [count.is_cuda for count in counts if count is not None]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from .._torch_compat import foreach_copy_, foreach_mul_
 from .._undo import replaced
 
 # Tensors are saved in groups of about this many elements, with a few kernels for each group.
@@ -83,7 +84,7 @@ def skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
     with torch.no_grad():
         if scale is not None:
             gradients = [p.grad for p in trained if p.grad is not None]
-            torch._foreach_mul_(gradients, scale.double().reciprocal().float())
+            foreach_mul_(gradients, scale.double().reciprocal().float())
         saved = [(group, _joined(group)) for group in _groups(trained + state_tensors(optimizer))]
     with replaced(optimizer, found_inf=None, grad_scale=None):
         yield
@@ -93,7 +94,7 @@ def skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
             parts = torch.where(skip, old, _joined(group), out=old).split(
                 [x.numel() for x in group]
             )
-            torch._foreach_copy_(group, [p.view_as(x) for p, x in zip(parts, group, strict=True)])
+            foreach_copy_(group, [p.view_as(x) for p, x in zip(parts, group, strict=True)])
     # State is made only in eager steps, which may wait for the device.
     if any(optimizer.state.get(parameter) for parameter in stateless) and skip.item():
         for parameter in stateless:

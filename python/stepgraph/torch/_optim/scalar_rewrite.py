@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .. import _torch_compat as compat
 from .hyperparameters import Live
 
 _COMPARISONS = {"eq", "ne", "gt", "lt", "ge", "le"}
@@ -21,13 +22,13 @@ _FACTORS = {
 
 def _scaled(operand: Any, factor: Tensor) -> Any:
     if isinstance(operand, tuple | list):
-        return torch._foreach_mul(operand, factor.to(operand[0].real.dtype))
+        return compat.foreach_mul(operand, factor.to(operand[0].real.dtype))
     return operand * factor
 
 
 def _foreach(func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """PyTorch would read a tensor back from the device in each of these places."""
-    operation = name.removeprefix("_foreach_").rstrip("_")
+    operation = name.removeprefix(compat.FOREACH_PREFIX).rstrip("_")
     if operation == "pow" and isinstance(args[0], Tensor):
         base, exponents = args
         return list(base.pow(torch.stack(list(exponents))).to(exponents[0].dtype).unbind())
@@ -35,8 +36,8 @@ def _foreach(func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[
         return func(*args, **kwargs)
     if operation == "lerp":
         starts, ends, weight = args
-        add = torch._foreach_add_ if name.endswith("_") else torch._foreach_add
-        return add(starts, _scaled(torch._foreach_sub(ends, starts), weight))
+        add = compat.foreach_add_ if name.endswith("_") else compat.foreach_add
+        return add(starts, _scaled(compat.foreach_sub(ends, starts), weight))
     scalar = args[-1].to(args[0][0].real.dtype)
     if operation in ("mul", "div") or "alpha" in kwargs:
         return func(*args[:-1], scalar, **kwargs)
@@ -61,7 +62,7 @@ class LiveScalars(TorchFunctionMode):
     ) -> Any:
         args, kwargs = list(args), dict(kwargs or {})
         name = getattr(func, "__name__", "")
-        operation = name.removeprefix("_foreach_").strip("_")
+        operation = name.removeprefix(compat.FOREACH_PREFIX).strip("_")
         if args and id(args[0]) in self._lives:
             against_zero = (
                 operation in _COMPARISONS and type(args[1]) in (int, float) and not args[1]
@@ -79,11 +80,11 @@ class LiveScalars(TorchFunctionMode):
                 kwargs[keyword] = args.pop()
             if isinstance(kwargs.get(keyword), Tensor):
                 args[operand] = _scaled(args[operand], kwargs.pop(keyword))
-        if name.startswith("_foreach_"):
+        if name.startswith(compat.FOREACH_PREFIX):
             return _foreach(func, name, args, kwargs)
         if operation == "lerp" and len(args) == 3 and isinstance(args[2], Tensor):
             args[2] = args[2].to(args[0].dtype)
-        if name.startswith("_fused_") and isinstance(kwargs.get("lr"), Tensor):
+        if name.startswith(compat.FUSED_PREFIX) and isinstance(kwargs.get("lr"), Tensor):
             # CUDA's fused kernels read a float32, and the CPU's a double.
             kwargs["lr"] = kwargs["lr"].float() if kwargs["lr"].is_cuda else kwargs["lr"]
         return func(*args, **kwargs)

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._core import Error
+from .. import _torch_compat as compat
 from .._audit import source_location
 from .._audit.audit import Audit
 from .._audit.op_recorder import tensors_in
@@ -45,10 +45,8 @@ _KEEPERS: weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph] = weakref.WeakKey
 _BROKEN_GRAPHS: list[torch.cuda.CUDAGraph] = []
 
 
-class _OnlyCapturedWork(TorchDispatchMode):
+class _OnlyCapturedWork(compat.DispatchMode):
     """Refuses an op on a stream that is outside the capture, where it would run now, and once."""
-
-    supports_higher_order_operators = True
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -60,7 +58,7 @@ class _OnlyCapturedWork(TorchDispatchMode):
         kwargs = kwargs or {}
         devices = [x.device for x in tensors_in(args, list(kwargs.values()))]
         devices.append(torch.device(kwargs.get("device") or "cpu"))
-        works = isinstance(func, torch._ops.OpOverload) and not func.is_view
+        works = isinstance(func, compat.OpOverload) and not func.is_view
         works = works and not func.__name__.startswith(("empty", "record_stream"))
         if (
             works
@@ -101,7 +99,7 @@ def capture(
             _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.
             _discard_unfinished_backward()
             for scaler in audit.scalers:
-                scaler._per_optimizer_states.clear()  # Its notes of an update that never ran.
+                compat.scaler_states(scaler).clear()  # Its notes of an update that never ran.
             raise
 
 
@@ -119,7 +117,7 @@ def explain(error: RuntimeError, audit: Audit) -> str:
         remedy = _JOIN
     elif "legacy stream" in text:
         remedy = _DEFAULT_STREAM
-    elif "CUDAGeneratorImpl" in text:
+    elif compat.GENERATOR_ERROR in text:
         remedy = _GENERATOR
     elif where in audit.first_waits:
         remedy = "An op there waits for the device. Use another, or move it out of the step"
@@ -164,7 +162,7 @@ def _record(
     gpu: Gpu, pool: Any, body: Callable[[], T], generators: Sequence[torch.Generator]
 ) -> tuple[torch.cuda.CUDAGraph, T]:
     graph = torch.cuda.CUDAGraph()
-    if torch.__version__ < "2.16":  # It finds the generators itself, and warns of this.
+    if compat.BEFORE_2_16:  # 2.16 finds the generators itself, and warns if it is told of them.
         for generator in generators:
             graph.register_generator_state(generator)
     # Beginning a capture resets the generator's tensors, which replays in flight are reading.
@@ -190,12 +188,7 @@ def _end(graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> None:
     try:
         graph.capture_end()
     except RuntimeError:
-        # Some versions go on allocating from the pool, and never give up their claim on it.
-        for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
-            with contextlib.suppress(AttributeError, TypeError, RuntimeError):
-                getattr(torch._C, name)(device.index, pool)
-        if torch.__version__ < "2.16":
-            torch._C._cuda_releasePool(device.index, pool)
+        compat.release_pool(device, pool)
         graph.reset()
         _BROKEN_GRAPHS.append(graph)
         raise

@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
+from .._torch_compat import TENSOR_HOOKS, swap_tensor_impl
+
 _KEPT = ("requires_grad", "grad_dtype", "grad")
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def _node_of(parameter: Tensor) -> Any:
@@ -39,7 +40,7 @@ def _hooks_beside(handle: Any) -> list[Any]:
 def _swap(parameter: Tensor, other: Tensor) -> None:
     """The Python objects trade autograd's records, and `parameter` keeps its gradient and flags."""
     kept = {name: getattr(parameter, name) for name in _KEPT if hasattr(parameter, name)}
-    torch._C._swap_tensor_impl(parameter, other)
+    swap_tensor_impl(parameter, other)
     for name, value in kept.items():
         setattr(parameter, name, value)
     other.grad = None
@@ -62,7 +63,7 @@ def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
                 twin = parameter.detach()
                 _swap(parameter, twin)
                 swapped.callback(_swap, parameter, twin)
-                for name in _TENSOR_HOOKS:
+                for name in TENSOR_HOOKS:
                     if (hooks := getattr(parameter, name)) is not None:
                         setattr(parameter, name, hooks)
                 nodes.append(_node_of(parameter))

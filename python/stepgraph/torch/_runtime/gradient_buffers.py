@@ -20,6 +20,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from ..._core import Error
 from .._hooks import untraced
+from .._torch_compat import base_of, foreach_copy_, has_other_holders
 from .memory import LARGE_TENSOR
 
 _BOXES = WeakTensorKeyDictionary()
@@ -144,7 +145,7 @@ def _may_be_users(parameter: Any, from_outside: bool) -> bool:
     box, gradient = buffer_of(parameter), parameter.grad
     if not from_outside:
         box.step_may_place &= not box.is_users
-        if gradient._base is None or not box.step_may_place:
+        if base_of(gradient) is None or not box.step_may_place:
             return False
     return bool(gradient.untyped_storage().nbytes() > gradient.nbytes)
 
@@ -171,7 +172,7 @@ def _copy_to_buffers(parameters: Sequence[Any]) -> None:
 def _copy_together(parameters: Sequence[Any]) -> None:
     buffers = [buffer_of(parameter)[0] for parameter in parameters]
     with torch.no_grad():
-        torch._foreach_copy_(buffers, [parameter.grad for parameter in parameters])
+        foreach_copy_(buffers, [parameter.grad for parameter in parameters])
     for parameter, buffer in zip(parameters, buffers, strict=True):
         parameter.grad = buffer
 
@@ -183,8 +184,5 @@ def _kind(tensor: Tensor) -> tuple[object, ...]:
 def is_unseen(box: Box, aliases: int = 0) -> bool:
     """Whether only the box, and so many aliases, hold the buffer. A step may keep one to read."""
     probe = [object()]
-    if sys.getrefcount(box[0]) > sys.getrefcount(probe[0]) or box[0]._use_count() > 1:
-        return False
-    storage = box[0].untyped_storage()
-    # The other two are the buffer's, and that variable's.
-    return torch._C._storage_Use_Count(storage._cdata) <= aliases + 2
+    held_in_python = sys.getrefcount(box[0]) > sys.getrefcount(probe[0])
+    return not held_in_python and not has_other_holders(box[0], aliases)

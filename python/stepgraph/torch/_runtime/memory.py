@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ... import _keys
+from .._torch_compat import storage_at_address
 
 Shapes = list[tuple[int, ...]]
 
@@ -142,9 +143,7 @@ def borrowed(result: Any) -> Any:
     if type(result) is not torch.Tensor or result.is_conj() or result.is_neg():
         return result
     owned = result.untyped_storage()
-    alias = torch._C._construct_storage_from_data_pointer(
-        owned.data_ptr(), result.device, owned.nbytes()
-    )
+    alias = storage_at_address(owned.data_ptr(), result.device, owned.nbytes())
     return result.new_empty(0).set_(alias, result.storage_offset(), result.shape, result.stride())
 
 

@@ -20,6 +20,7 @@ from .._audit.audit import Audit, summary
 from .._audit.hazards import Hazards
 from .._key.arguments import Call, Circumstances
 from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, Scope
+from .._torch_compat import compilations, version_of
 from . import call_step, capture, gradient_buffers, loans, shared_gpu
 from .call_step import Outcome
 from .memory import Demand, Pool, Tenant, borrowed
@@ -244,11 +245,11 @@ class Replayer:
         cache, scope = self.cache, self._scope
         for_capture = mode != AS_EAGER and not cache.graphs_off
         audited = mode == AS_AUDIT or cache.is_auditing
-        compilations = interception.compilations()
+        compiled_before = compilations()
         with self._room_for(call, known, mode):
             inputs = call_step.buffers_for(call, self.device)
             self._feed(inputs, call, stream)
-            versions = [x._version for x in inputs]
+            versions = [version_of(x) for x in inputs]
             hazards = Hazards(scope, self.device, inputs) if audited else None
             cache.before_launch()
             with (
@@ -257,12 +258,12 @@ class Replayer:
                 outcome = call_step.run(scope, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         cache.after_launch()
-        written = [i for i, x in enumerate(inputs) if x._version != versions[i]]
+        written = [i for i, x in enumerate(inputs) if version_of(x) != versions[i]]
         result = self._deliver(call, inputs, written, outcome)
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
         # A call that compiles may change what it was compiled for, and a capture cannot compile.
-        if compilations == interception.compilations() or cache.graphs_off:
+        if compiled_before == compilations() or cache.graphs_off:
             cache.warmed()
         audit.threads.add(threading.get_ident())
         if scope.watch.changes():

@@ -1,0 +1,95 @@
+"""Every private name, source path and message of PyTorch's that the package relies on.
+
+Any release may change these, so no other module names one, and test_torch_compat.py shows what each
+does. All were checked on 2.6, 2.11 and 2.16. All three need an entry, unless its comment says not.
+"""
+
+import contextlib
+import sys
+from operator import attrgetter
+
+import torch
+import torch.utils._device
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# 2.6 and 2.11 must be told of a graph's generators, and wait for the GPU in more ops than 2.16.
+BEFORE_2_16 = bool(torch.__version__ < "2.16")
+
+# Tensors and storages.
+version_of = attrgetter("_version")  # Counts a tensor's changes in place.
+base_of = attrgetter("_base")  # The tensor that a view was taken from, or None.
+swap_tensor_impl = torch._C._swap_tensor_impl
+storage_at_address = torch._C._construct_storage_from_data_pointer  # It owns no memory.
+is_functorch_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
+# Ops, and the names of ops.
+OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
+arguments_of = attrgetter("_schema.arguments")
+autocast_disabled = torch._C._DisableAutocast
+TO_COPY, INDEX_PUT_IMPL = torch.ops.aten._to_copy, torch.ops.aten._index_put_impl_
+SCALER_UNSCALE = torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.default
+SCALER_UPDATE = torch.ops.aten._amp_update_scale_.default
+LINALG_CHECK, EIGH, SVD = "_linalg_check_errors", "_linalg_eigh", "_linalg_svd"
+NESTED_MASK_CHECK = "_nested_tensor_from_mask_left_aligned"
+FOREACH_PREFIX, FUSED_PREFIX = "_foreach_", "_fused_"
+foreach_add, foreach_add_ = torch._foreach_add, torch._foreach_add_
+foreach_mul, foreach_mul_ = torch._foreach_mul, torch._foreach_mul_
+foreach_sub, foreach_copy_ = torch._foreach_sub, torch._foreach_copy_
+
+# Attributes of a module.
+PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
+FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+COMPILED_CALL = "_compiled_call_impl"  # What module.compile() makes.
+DERIVED_FROM = ("_orig", "_g")  # Suffixes of the parameters of pruning, spectral and weight norm.
+
+# Attributes of an optimizer. The last is a function in the module of each capturable one.
+STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+SKIPS_OVERFLOW = "_step_supports_amp_scaling"  # A GradScaler then leaves the skipping to `step`.
+WARNED_UNCAPTURED = "_warned_capturable_if_run_uncaptured"
+CAPTURABLE_DEVICES = "_get_capturable_supported_devices"
+scaler_states = attrgetter("_per_optimizer_states")  # A GradScaler's, from unscale_ until update.
+
+# Source files, by which the stack tells what part of PyTorch is running.
+DISTRIBUTION_FILE, PACKING_FILE = "distributions/distribution.py", "nn/utils/rnn.py"
+TRANSFORMER_FILE, BATCH_NORM_FILE = "nn/modules/transformer.py", "nn/modules/batchnorm.py"
+OPTIM_FOLDER = "optim/"
+OPTIMIZER_FILE = "optim/optimizer.py"  # 2.6, 2.11: it calls torch.cuda.is_current_stream_capturing.
+SCHEDULER_FILE, AVERAGED_MODEL_FILE = "optim/lr_scheduler.py", "optim/swa_utils.py"
+CUDA_RANDOM_FILE = "cuda/random.py"  # 2.6: it clones a generator's state to set it.
+
+# Parts of messages. The warnings are those of torch.cuda.set_sync_debug_mode.
+WAIT_WARNING = "called a synchronizing CUDA operation"
+PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
+HIGHER_ORDER_ERROR = "no rule registered"  # 2.6: such an op cannot run under a DispatchMode.
+GENERATOR_ERROR = "CUDAGeneratorImpl"  # 2.6: a generator cannot be saved or seeded in a capture.
+
+
+class DispatchMode(TorchDispatchMode):
+    supports_higher_order_operators = True  # 2.6 ignores it.
+
+
+def default_device() -> torch.device | None:
+    """The device that torch.set_default_device was given, if any."""
+    return torch.utils._device.CURRENT_DEVICE
+
+
+def has_other_holders(tensor: torch.Tensor, aliases: int) -> bool:
+    """Whether C++ holds the tensor, or more than `aliases` other tensors share its storage."""
+    storage = tensor.untyped_storage()  # This variable and `tensor` are two of its holders.
+    return tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > aliases + 2
+
+
+def compilations() -> int:
+    """How many frames torch.compile has worked on in this process."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return utilities.counters["frames"]["total"] if utilities else 0
+
+
+def release_pool(device: torch.device, pool: tuple[int, int]) -> None:
+    """After capture_end has raised, 2.6 and 2.11 go on allocating from the pool, and holding it."""
+    for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):  # 2.11; 2.6.
+        with contextlib.suppress(AttributeError, TypeError, RuntimeError):
+            getattr(torch._C, name)(device.index, pool)
+    if BEFORE_2_16:
+        torch._C._cuda_releasePool(device.index, pool)
