@@ -19,11 +19,11 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def remember(known: dict[Hashable, T], signature: Hashable, value: T) -> T:
+def remember(table: dict[Hashable, T], key: Hashable, value: T) -> T:
     """Add to a table that stays bounded however many keys there are."""
-    if len(known) >= _MOST_REMEMBERED:
-        del known[next(iter(known))]
-    known[signature] = value
+    if len(table) >= _MOST_REMEMBERED:
+        del table[next(iter(table))]
+    table[key] = value
     return value
 
 

@@ -27,7 +27,7 @@ _COMPILATION_RATIO = 10
 _COMPILATION_US = 10_000
 
 
-def _opened(leaf: object) -> list[Any]:
+def _jax_leaves(leaf: object) -> list[Any]:
     """What is inside one of the classes that are registered with JAX; otherwise the leaf itself."""
     jax = sys.modules.get("jax")
     if jax is None or leaf is None or _is_array(leaf):
@@ -39,7 +39,7 @@ def wait_for_arrays(result: object) -> None:
     """Wait for the JAX arrays and the PyTorch CUDA tensors in a result."""
     leaves: list[Any] = []
     _tree.flatten(result, leaves)
-    leaves = [inner for leaf in leaves for inner in _opened(leaf)]
+    leaves = [inner for leaf in leaves for inner in _jax_leaves(leaf)]
     for leaf in leaves:
         if hasattr(leaf, "block_until_ready"):
             leaf.block_until_ready()
@@ -51,11 +51,11 @@ def _is_array(leaf: object) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 
-def _signature(leaf: Any) -> object:
+def _leaf_key(leaf: Any) -> object:
     if _is_array(leaf):
         return tuple(leaf.shape), leaf.dtype, getattr(leaf, "weak_type", False)
-    if len(inner := _opened(leaf)) != 1 or inner[0] is not leaf:
-        return type(leaf), *map(_signature, inner)
+    if len(inner := _jax_leaves(leaf)) != 1 or inner[0] is not leaf:
+        return type(leaf), *map(_leaf_key, inner)
     # Frameworks trace a number rather than compile for its value. If one does not, that is flagged.
     return repr(leaf) if isinstance(leaf, bool | str | enum.Enum | None) else type(leaf)
 
@@ -65,10 +65,10 @@ def _describe(name: str, leaf: Any) -> list[_keys.Field]:
         dtype = str(getattr(leaf.dtype, "name", leaf.dtype)).removeprefix("torch.")
         weak = "weak " if getattr(leaf, "weak_type", False) else ""
         return [(name, (weak + dtype, [int(size) for size in leaf.shape]))]
-    signature = _signature(leaf)
-    if isinstance(signature, tuple):
-        return _keys.fields_of(name, _opened(leaf), _describe)
-    return [(name, signature if isinstance(signature, str) else type(leaf).__name__)]
+    key = _leaf_key(leaf)
+    if isinstance(key, tuple):
+        return _keys.fields_of(name, _jax_leaves(leaf), _describe)
+    return [(name, key if isinstance(key, str) else type(leaf).__name__)]
 
 
 @dataclass(slots=True)
@@ -136,12 +136,12 @@ class Timed(Generic[P, R]):
 
     def _shape_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Shape:
         leaves: list[Any] = []
-        signature = (_tree.flatten((args, kwargs), leaves), *map(_signature, leaves))
-        if shape := self._shapes.get(signature):
+        key = (_tree.flatten((args, kwargs), leaves), *map(_leaf_key, leaves))
+        if shape := self._shapes.get(key):
             return shape
         arguments = _keys.named_arguments(self._function, args, kwargs)
         fields = [field for pair in arguments for field in _keys.fields_of(*pair, _describe)]
-        return _keys.remember(self._shapes, signature, _Shape(_core.Key(fields)))
+        return _keys.remember(self._shapes, key, _Shape(_core.Key(fields)))
 
     def _compiled_again(self, shape: _Shape, dispatch_us: float) -> bool:
         step = self._cache.steps + 1

@@ -10,7 +10,7 @@ import stepgraph
 import torch
 from stepgraph.torch import check, graphed
 from stepgraph.torch._audit.hazards import Hazards
-from stepgraph.torch._key.tracked_state import Scope
+from stepgraph.torch._key.tracked_state import TrackedState
 from support import DEVICE, Quiet, batches, marked_line, mlp, on_stand_in, training_step
 from torch import nn
 
@@ -234,14 +234,14 @@ class Check(Quiet):
         self.assertTrue(self.check(lambda x, y: x / torch.tensor(4.0).sqrt().item()).ok)
 
     def test_what_was_not_declared(self):
-        stranger = mlp()
+        undeclared = mlp()
         other = torch.optim.Adam(self.model.parameters())
         dropout = nn.Dropout()
         self.assert_blamed(
-            lambda x, y: stranger(x).sum().backward(), "trains a tensor that is in neither"
+            lambda x, y: undeclared(x).sum().backward(), "trains a tensor that is in neither"
         )
         self.assert_blamed(training_step(self.model, other), r"optimizer \(Adam\)")
-        self.assertEqual((len(other.state), stranger[0].weight.grad), (0, None))
+        self.assertEqual((len(other.state), undeclared[0].weight.grad), (0, None))
         self.assert_blamed(lambda x, y: dropout(x), "Dropout that is not in model=")
 
     def test_a_scaler_split_over_two_functions(self):
@@ -282,7 +282,7 @@ class BetweenHostAndDevice(Quiet):
     """The meta device stands for the GPU."""
 
     def problems(self, step):
-        hazards = Hazards(Scope(len, None, None), torch.device("meta"), [])
+        hazards = Hazards(TrackedState(len, None, None), torch.device("meta"), [], for_check=False)
         with hazards.watching():
             step(types.SimpleNamespace(host=self.host, gpu=self.gpu))
         return " ".join(hazards.errors.values())

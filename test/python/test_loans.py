@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 from stepgraph.torch import graphed
-from stepgraph.torch._runtime.gradient_buffers import buffer_of
+from stepgraph.torch._runtime.gradient_buffers import holder_of
 from support import DEVICE, OnGpu, on_cuda
 from torch import nn
 
@@ -43,7 +43,7 @@ def fail_captures(*errors):
 
 def has_lent(model):
     """Whether the first gate's buffer has given up its memory."""
-    (buffer,) = buffer_of(model.gates[0])
+    (buffer,) = holder_of(model.gates[0])
     return buffer is not None and not buffer.untyped_storage().nbytes()
 
 

@@ -14,13 +14,12 @@ from .. import _core
 from ._audit import source_location, unsupported
 from ._audit.audit import Audit, summary
 from ._audit.hazards import Hazards
-from ._audit.op_recorder import Tape, View, leaves
+from ._audit.op_recorder import OpRecorder, View
 from ._graphed import Graphed, KeyFunction, device_of
-from ._key.arguments import Call, Circumstances
-from ._key.tracked_state import Models, Optimizers, Scope
+from ._key.arguments import AmbientKey, Call
+from ._key.tracked_state import Models, Optimizers, TrackedState
 from ._optim.overflow import state_tensors
 from ._runtime import call_step, gradient_buffers
-from ._runtime.call_step import Outcome
 from ._torch_compat import BUFFERS, PARAMETERS
 from ._undo import Undo
 
@@ -62,32 +61,32 @@ class CheckReport:
 
 
 @dataclass
-class _Recording:
-    tape: Tape
+class _RecordedCall:
+    recorder: OpRecorder
     inputs: list[Tensor]
-    outcome: Outcome
+    outcome: call_step.Outcome
 
 
 @dataclass
-class _Known:
+class _KeyInfo:
     audit: Audit = field(default_factory=Audit)
     warmed: bool = False
-    recording: _Recording | None = None
+    recorded: _RecordedCall | None = None
 
 
 @contextlib.contextmanager
-def _restored(scope: Scope, undo: Undo) -> Iterator[None]:
+def _restored(tracked: TrackedState, undo: Undo) -> Iterator[None]:
     """Put back the models and optimizers, in the very objects that they have now."""
     containers: list[Any] = []
-    for module in scope.modules:
+    for module in tracked.modules:
         containers += [vars(module), getattr(module, PARAMETERS), getattr(module, BUFFERS)]
-    for optimizer in scope.optimizers:
+    for optimizer in tracked.optimizers:
         containers += [vars(optimizer), optimizer.state, *optimizer.state.values()]
         containers += optimizer.param_groups
     contents = [(each, copy.copy(each)) for each in containers if isinstance(each, dict)]
-    parameters = [(p, p.data, p.grad, p.requires_grad) for p in scope.parameters]
-    tensors = [*scope.parameters, *(buffer for m in scope.models for buffer in m.buffers())]
-    for tensor in tensors + [t for optimizer in scope.optimizers for t in state_tensors(optimizer)]:
+    parameters = [(p, p.data, p.grad, p.requires_grad) for p in tracked.parameters]
+    tensors = [*tracked.parameters, *(buffer for m in tracked.models for buffer in m.buffers())]
+    for tensor in tensors + [x for each in tracked.optimizers for x in state_tensors(each)]:
         undo.save(tensor.untyped_storage())
     try:
         yield
@@ -101,11 +100,11 @@ def _restored(scope: Scope, undo: Undo) -> Iterator[None]:
             parameter.requires_grad_(requires_grad).grad = gradient
 
 
-def _typed(tape: Tape) -> list[Tensor]:
+def _written_outside(recorder: OpRecorder) -> list[Tensor]:
     """All that the tape wrote outside the step, each storage as the type that it was used as."""
-    views = (x for op in tape.ops for x in leaves([op.args, list(op.kwargs.values())]))
-    dtypes = {x.block: x.dtype for x in views if isinstance(x, View) and x.block in tape.written}
-    storages = ((tape.storages[b](), dtype) for b, dtype in dtypes.items() if b.origin == "outside")
+    views = (x for op in recorder.ops for x in op.leaves() if isinstance(x, View))
+    dtypes = {x.block: x.dtype for x in views if x.block in recorder.written}
+    storages = ((recorder.storages[b](), dtypes[b]) for b in dtypes if b.origin == "outside")
     return [
         torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
         for storage, dtype in storages
@@ -113,19 +112,19 @@ def _typed(tape: Tape) -> list[Tensor]:
     ]
 
 
-class _Rehearsal:
-    def __init__(self, scope: Scope, circumstances: Circumstances, device: torch.device) -> None:
+class _Checker:
+    def __init__(self, tracked: TrackedState, ambient: AmbientKey, device: torch.device) -> None:
         self.undo = Undo()
         self.generators: list[tuple[torch.Generator, Tensor]] = []  # The latest state first.
         self.steps = self.replays = 0
         self.replayed: set[Hashable] = set()  # By the signatures of their arguments.
         self.warnings: dict[str, None] = {}
         self.objections: dict[str, None] = {}  # Warnings that keep the report from being ok.
-        self._scope = scope
-        self._circumstances = circumstances
+        self._tracked = tracked
+        self._ambient = ambient
         self._device = device
         self._gpus = [device] * (device.type == "cuda")
-        self._known: dict[Hashable, _Known] = {}
+        self._infos: dict[Hashable, _KeyInfo] = {}
 
     @contextlib.contextmanager
     def forked_generators(self) -> Iterator[None]:
@@ -137,70 +136,70 @@ class _Rehearsal:
                     generator.set_state(state)
 
     def step(self, call: Call) -> None:
-        scope = self._scope
-        if refusal := call.refusal(scope.function):
+        tracked = self._tracked
+        if refusal := call.refusal(tracked.function):
             raise _core.Error(refusal)
-        gradient_buffers.gather(scope.parameters, from_outside=True)
-        scope.refresh()
-        now = self._circumstances.now(call, self._device.type)
-        known = self._known.setdefault((call.signature, scope.watch.flags(), now), _Known())
-        expected = self._replay(known, call) if known.recording else None
+        gradient_buffers.gather(tracked.parameters, from_outside=True)
+        tracked.refresh()
+        now = self._ambient.now(call, self._device.type)
+        info = self._infos.setdefault((call.key, tracked.watch.flags(), now), _KeyInfo())
+        expected = self._replay(info, call) if info.recorded else None
 
         inputs = call_step.buffers_for(call, self._device)
         _fill(inputs, call)
-        hazards = Hazards(scope, self._device, inputs, rehearsal=True)
-        hazards.tape.before_write = self.undo.save
+        hazards = Hazards(tracked, self._device, inputs, for_check=True)
+        hazards.recorder.before_write = self.undo.save
         try:
-            outcome = call_step.run(scope, call, inputs, hazards, on_stranger=_refuse)
+            outcome = call_step.run(tracked, call, inputs, hazards, on_undeclared=_refuse)
         finally:
             self.generators[:0] = reversed(hazards.generators)
-            for tensor, (_, gradient) in hazards.strangers.items():
+            for tensor, (_, gradient) in hazards.undeclared_tensors.items():
                 tensor.grad = gradient
         self.steps += 1
-        if not known.warmed:
-            known.warmed = True
+        if not info.warmed:
+            info.warmed = True
             return
-        if problems := known.audit.review(scope, hazards, outcome):
+        if problems := info.audit.review(tracked, hazards, outcome):
             raise _core.Error(f"the step cannot be replayed.\n{summary(problems)}")
         self.warnings |= hazards.warnings
         for where, fault in () if outcome.made_state else hazards.gpu_faults.items():
             self.objections[f"{where}: on a GPU, {fault}"] = None
-        if not hazards.tape.replayable:
+        if not hazards.recorder.replayable:
             self.objections["an op that takes functions kept the step from being replayed"] = None
-            self.replayed.update([call.signature] * known.audit.passed)
-        elif known.recording and expected is not None and not outcome.made_state:
-            self._compare(expected, [*outcome.tensors(), *_typed(known.recording.tape)], hazards)
-            self.replayed.add(call.signature)
+            self.replayed.update([call.key] * info.audit.passed)
+        elif info.recorded and expected is not None and not outcome.made_state:
+            eager = outcome.tensors() + _written_outside(info.recorded.recorder)
+            self._compare(expected, eager, hazards.recorder.where)
+            self.replayed.add(call.key)
         elif not outcome.made_state:
-            known.recording = _Recording(hazards.tape, inputs, outcome)
+            info.recorded = _RecordedCall(hazards.recorder, inputs, outcome)
 
-    def _replay(self, known: _Known, call: Call) -> list[Tensor] | None:
+    def _replay(self, info: _KeyInfo, call: Call) -> list[Tensor] | None:
         """What a graph would leave behind. Nothing is changed."""
-        assert known.recording
-        tape, undo = known.recording.tape, Undo()
-        if any(ref() is None for ref in known.audit.outside):
+        assert info.recorded
+        recorder, undo = info.recorded.recorder, Undo()
+        if any(ref() is None for ref in info.audit.outside):
             return None  # The audit will name it.
-        written = _typed(tape)
+        written = _written_outside(recorder)
         for tensor in written:
             undo.save(tensor.untyped_storage())
-        states = [(generator, generator.get_state()) for generator in known.audit.generators]
-        _fill(known.recording.inputs, call)
+        states = [(generator, generator.get_state()) for generator in info.audit.generators]
+        _fill(info.recorded.inputs, call)
         with torch.random.fork_rng(self._gpus):
-            tape.replay()
-        results = [tensor.clone() for tensor in [*known.recording.outcome.tensors(), *written]]
+            recorder.replay()
+        results = [tensor.clone() for tensor in [*info.recorded.outcome.tensors(), *written]]
         undo.restore()
         for generator, state in states:
             generator.set_state(state)
         return results
 
-    def _compare(self, replayed: list[Tensor], eager: list[Tensor], hazards: Hazards) -> None:
+    def _compare(self, replayed: list[Tensor], eager: list[Tensor], where: str) -> None:
         if all(_agree(a, b) for a, b in zip(replayed, eager, strict=True)):
             self.replays += 1
             return
         message = (
-            f"{hazards.tape.where}: replaying the step's PyTorch calls, which end here, gave other "
-            "results than the step. It may work through NumPy or an "
-            "extension. Keep host work outside the step"
+            f"{where}: replaying the step's PyTorch calls, which end here, gave other results than "
+            "the step. It may work through NumPy or an extension. Keep host work outside the step"
         )
         if not self._gpus:
             raise _core.Error(message)
@@ -268,40 +267,40 @@ def check(
     Raises:
         stepgraph.Error: With the file and line of what a graph could not repeat.
     """
-    circumstances = Circumstances(key)
+    ambient = AmbientKey(key)
     if isinstance(step, Graphed):
-        model = step._scope.models if model is None else model
-        optimizer = step._scope.optimizers if optimizer is None else optimizer
-        circumstances = circumstances if key else step._circumstances
-        step = step._scope.function
-    scope = Scope(step, model, optimizer)
-    unsupported.require_no_collectives(scope.modules)
-    if any(map(torch.nn.parameter.is_lazy, scope.parameters)):
+        model = step._tracked.models if model is None else model
+        optimizer = step._tracked.optimizers if optimizer is None else optimizer
+        ambient = ambient if key else step._ambient
+        step = step._tracked.function
+    tracked = TrackedState(step, model, optimizer)
+    unsupported.require_no_collectives(tracked.modules)
+    if any(map(torch.nn.parameter.is_lazy, tracked.parameters)):
         raise _core.Error("check could not undo a lazy module's first call. Make that call first")
     calls = _calls(step, batches)
-    device = scope.parameters[0].device if scope.parameters else device_of(calls[0].args, {})
-    rehearsal = _Rehearsal(scope, circumstances, device)
-    with _restored(scope, rehearsal.undo), rehearsal.forked_generators():
+    device = tracked.parameters[0].device if tracked.parameters else device_of(calls[0].args, {})
+    checker = _Checker(tracked, ambient, device)
+    with _restored(tracked, checker.undo), checker.forked_generators():
         for call in calls:
-            rehearsal.step(call)
+            checker.step(call)
         for _ in range(_MOST_REPEATS):
             # In their order, as a window of accumulation needs.
-            if waiting := [call for call in calls if call.signature not in rehearsal.replayed]:
-                for call in {call.signature: call for call in waiting}.values():
-                    rehearsal.step(call)
-    objections = list(rehearsal.objections)
-    if any(call.signature not in rehearsal.replayed for call in calls):
+            if waiting := [call for call in calls if call.key not in checker.replayed]:
+                for call in {call.key: call for call in waiting}.values():
+                    checker.step(call)
+    objections = list(checker.objections)
+    if any(call.key not in checker.replayed for call in calls):
         objections.append(
             "some batches never settled: their key or the optimizer's state kept changing"
         )
-    warnings = objections + list(rehearsal.warnings)
+    warnings = objections + list(checker.warnings)
     if varied := _varied_numbers(calls):
         warnings.append(
             f"each value of a plain argument gets a graph of its own ({varied}). Pass one that "
             "changes on every step as a tensor"
         )
     limits = _ALWAYS if device.type == "cuda" else _NEEDS_A_GPU + _ALWAYS
-    return CheckReport(rehearsal.steps, rehearsal.replays, tuple(warnings), limits, not objections)
+    return CheckReport(checker.steps, checker.replays, tuple(warnings), limits, not objections)
 
 
 def _varied_numbers(calls: list[Call]) -> str:

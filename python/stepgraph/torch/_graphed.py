@@ -7,8 +7,8 @@ import torch
 from .. import _core, _keys, _tree
 from .._cache import new_cache
 from .._report import Report
-from ._key.arguments import Call, Circumstances
-from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, Scope
+from ._key.arguments import AmbientKey, Call
+from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, TrackedState
 from ._runtime import shared_gpu
 from ._runtime.replayer import Limits, Replayer
 
@@ -27,26 +27,24 @@ _NO_GPU = (
 class _HostRunner:
     """Calls the step as it is, and keeps the ledger."""
 
-    def __init__(self, scope: Scope, circumstances: Circumstances, limits: Limits) -> None:
+    def __init__(self, tracked: TrackedState, ambient: AmbientKey, limits: Limits) -> None:
         self.cache = new_cache(self, None, *limits)
-        self._scope = scope
-        self._circumstances = circumstances
-        self._known: dict[Hashable, _core.Key] = {}
+        self._tracked = tracked
+        self._ambient = ambient
+        self._keys: dict[Hashable, _core.Key] = {}
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        cache, scope = self.cache, self._scope
+        cache, tracked = self.cache, self._tracked
         cache.begin_on_host()
         call = Call(args, kwargs)
-        flags = scope.watch.flags().translate(_WITHOUT_GRADIENTS)
-        now = self._circumstances.now(call, "cpu")
-        key = self._known.get((call.signature, flags, now))
-        if key is None:
-            fields = call.fields(scope.function) + scope.fields(flags) + Circumstances.fields(now)
-            key = _keys.remember(self._known, (call.signature, flags, now), _core.Key(fields))
+        flags = tracked.watch.flags().translate(_WITHOUT_GRADIENTS)
+        now = self._ambient.now(call, "cpu")
+        if (key := self._keys.get((call.key, flags, now))) is None:
+            key = _keys.remember(self._keys, (call.key, flags, now), tracked.key(call, flags, now))
         first = cache.launch_on_host(key)
         if first:
             cache.explain_eager("its tensors are not on a CUDA device")
-        result = scope.function(*args, **kwargs)
+        result = tracked.function(*args, **kwargs)
         cache.mark(_core.DISPATCH)
         cache.end_on_host(_core.AS_WARMUP if first else _core.AS_EAGER)
         return result
@@ -55,11 +53,11 @@ class _HostRunner:
 class Graphed(Generic[P, R]):
     """What `graphed` returns: call it as the function itself, from one thread at a time."""
 
-    def __init__(self, scope: Scope, circumstances: Circumstances, limits: Limits) -> None:
-        functools.update_wrapper(self, scope.function, updated=())
-        self._recipe = (scope.function, scope.models, scope.optimizers)
-        self._scope = scope
-        self._circumstances = circumstances
+    def __init__(self, tracked: TrackedState, ambient: AmbientKey, limits: Limits) -> None:
+        functools.update_wrapper(self, tracked.function, updated=())
+        self._recipe = (tracked.function, tracked.models, tracked.optimizers)
+        self._tracked = tracked
+        self._ambient = ambient
         self._limits = limits
         _core.Cache(None, *limits)  # It checks them.
 
@@ -67,15 +65,15 @@ class Graphed(Generic[P, R]):
     _device: torch.device | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_recipe", "_circumstances", "_limits")}
+        return {name: vars(self)[name] for name in ("_recipe", "_ambient", "_limits")}
 
     @functools.cached_property
-    def _scope(self) -> Scope:
-        return Scope(*self._recipe)
+    def _tracked(self) -> TrackedState:
+        return TrackedState(*self._recipe)
 
     @functools.cached_property
     def _runner(self) -> _HostRunner | Replayer:
-        return _HostRunner(self._scope, self._circumstances, self._limits)
+        return _HostRunner(self._tracked, self._ambient, self._limits)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Graphed[P, R]":
         code = getattr(self._recipe[0], "__code__", None)
@@ -87,7 +85,7 @@ class Graphed(Generic[P, R]):
         return self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        parameters = self._scope.parameters
+        parameters = self._tracked.parameters
         device = parameters[0].device if parameters else device_of(args, kwargs, self._device)
         if device != self._device:
             self._move_to(device)
@@ -96,14 +94,13 @@ class Graphed(Generic[P, R]):
 
     def report(self) -> Report:
         """Wait for the steps in flight, and return the ledger of all calls on this device."""
-        runner, name = self._runner, _keys.name_of(self._scope.function)
-        settings = {"torch": torch.__version__}
+        runner, name = self._runner, _keys.name_of(self._tracked.function)
+        settings: dict[str, str] = {"torch": torch.__version__}
         if isinstance(runner, _HostRunner):
-            return Report(
-                *_core.report(runner.cache, name, settings | {"clock": "host"}, [_NO_GPU])
-            )
+            settings["clock"] = "host"
+            return Report(*_core.report(runner.cache, name, settings, [_NO_GPU]))
         runner.drain()
-        live = ", ".join(sorted({place[2] for place in self._scope.settings.live}))
+        live = ", ".join(sorted({place[2] for place in self._tracked.hyperparameters.live}))
         notes = [f"Graphs read these from the device, as they change often: {live}."] * bool(live)
         notes += sorted(runner.notes)
         return Report(*_core.report(runner.cache, name, settings, notes))
@@ -118,10 +115,10 @@ class Graphed(Generic[P, R]):
 
     def _move_to(self, device: torch.device) -> None:
         if shared_gpu.is_gpu(device):
-            self._runner = Replayer(self._scope, self._circumstances, device, self._limits)
+            self._runner = Replayer(self._tracked, self._ambient, device, self._limits)
         else:
-            self._scope.refresh()
-            self._runner = _HostRunner(self._scope, self._circumstances, self._limits)
+            self._tracked.refresh()
+            self._runner = _HostRunner(self._tracked, self._ambient, self._limits)
             self._runner.cache.warn("the step is not on a CUDA device, so it runs eagerly")
         self._device = device
 
@@ -191,6 +188,6 @@ def graphed(
 
     def wrap(function: Callable[P, R]) -> Graphed[P, R]:
         limits = Limits(in_flight, max_graphs, bool(fall_back))
-        return Graphed(Scope(function, model, optimizer), Circumstances(key), limits)
+        return Graphed(TrackedState(function, model, optimizer), AmbientKey(key), limits)
 
     return wrap if function is None else wrap(function)

@@ -13,7 +13,7 @@ import weakref
 from unittest import mock
 
 import torch
-from stepgraph.torch._audit.op_recorder import Tape
+from stepgraph.torch._audit.op_recorder import OpRecorder
 from stepgraph.torch._runtime import capture, shared_gpu
 from stepgraph.torch._undo import Undo
 
@@ -90,22 +90,22 @@ class Event:
         return end_event.at_ms - self.at_ms
 
 
-def _spoil(tape):
-    for block, ref in tape.storages.items():
+def _spoil(recorded):
+    for block, ref in recorded.storages.items():
         if block.origin == "made" and (storage := ref()) is not None:
             storage.fill_(255)
 
 
 class CUDAGraph:
     def __init__(self):
-        self.tape = None
+        self.recorded = None
         self.generators = []
 
     def register_generator_state(self, generator):
         self.generators.append(generator)
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
-        assert device.capture is None and self.tape is None
+        assert device.capture is None and self.recorded is None
         assert device.current is not device.default, "the default stream cannot be captured"
         assert capture_error_mode == "thread_local", "another thread could break this capture"
         assert not gc.isenabled(), "collecting a graph would break this capture"
@@ -118,9 +118,9 @@ class CUDAGraph:
         device.used_pools.add(self.pool_id)
         self.stream, self.broken, self.undo = device.current, False, Undo()
         self.states = [(g, g.get_state()) for g in (torch.default_generator, *self.generators)]
-        self.recording = Tape(observer=self._observe)
-        self.recording.before_write = self.undo.save
-        self.recording.__enter__()
+        self.recorder = OpRecorder(observer=self._observe)
+        self.recorder.before_write = self.undo.save
+        self.recorder.__enter__()
         device.capture, device.generator_stuck = self, True
 
     def _observe(self, func, args, kwargs):
@@ -134,12 +134,12 @@ class CUDAGraph:
 
     def capture_end(self):
         assert device.capture is self and device.current is self.stream
-        tape, self.recording = self.recording, None
-        tape.__exit__(None, None, None)
-        tape.observer = tape.before_write = device.capture = None
+        recorded, self.recorder = self.recorder, None
+        recorded.__exit__(None, None, None)
+        recorded.observer = recorded.before_write = device.capture = None
         self.undo.restore()
         self.undo = None
-        _spoil(tape)
+        _spoil(recorded)
         for generator, state in self.states:
             generator.set_state(state)
         if self.broken:
@@ -147,8 +147,8 @@ class CUDAGraph:
             raise RuntimeError(
                 "CUDA error: operation failed due to a previous error during capture"
             )
-        assert tape.ops, "the graph is empty"
-        self.tape, device.generator_stuck = tape, False
+        assert recorded.ops, "the graph is empty"
+        self.recorded, device.generator_stuck = recorded, False
         device.graphs.add(self)
 
     def replay(self):
@@ -160,19 +160,19 @@ class CUDAGraph:
         device.last_stream[self.pool_id] = (stream, stream.count)
         for graph in list(device.graphs):
             if graph.pool_id == self.pool_id:
-                _spoil(graph.tape)
-        self.tape.replay()
+                _spoil(graph.recorded)
+        self.recorded.replay()
         device.now_ms += REPLAY_MS
         device.replays += 1
 
     def pool(self):
-        assert self.tape is not None
+        assert self.recorded is not None
         return self.pool_id
 
     def reset(self):
         device.forbid_in_capture("destroying a graph")
         device.graphs.discard(self)
-        self.tape = None
+        self.recorded = None
 
 
 @contextlib.contextmanager
@@ -249,7 +249,7 @@ def installed():
     global device
     device = Device()
     shared_gpu.gpu_of.cache_clear()
-    capture._KEEPERS.clear()
+    capture._WORKSPACE_GRAPHS.clear()
     profiler = {name: lambda name=name: device.calls.append(name) for name in ("start", "stop")}
     with (
         mock.patch.multiple(torch.cuda, **{each.__name__: each for each in REPLACED}),

@@ -12,11 +12,11 @@ from torch import Tensor
 from ... import _keys
 from .._key.arguments import is_plain
 from .._key.change_watcher import derived_weights, where_read
-from .._key.tracked_state import Scope
+from .._key.tracked_state import TrackedState
 from .._runtime.call_step import Outcome
 from .._torch_compat import SCALER_UNSCALE, SCALER_UPDATE
 from .hazards import Hazards
-from .op_recorder import Op, Tape, View, leaves
+from .op_recorder import Op, OpRecorder, View
 
 _MOST_SHOWN = 5
 _OTHER_OPS = (
@@ -34,23 +34,18 @@ _OTHER_NUMBER = (
 
 
 def _values(op: Op) -> list[Any]:
-    values = leaves([op.args, list(op.kwargs.values())])
-    constants = (x.tolist() if isinstance(x, Tensor) and not x.is_meta else x for x in values)
+    constants = (x.tolist() if isinstance(x, Tensor) and not x.is_meta else x for x in op.leaves())
     return [x for x in constants if is_plain(x) or type(x) is list]
 
 
 def _digest(op: Op) -> tuple[int, int, int]:
-    views = [x for x in leaves([op.args, list(op.kwargs.values())]) if isinstance(x, View)]
-    layouts = [view[1:] for view in views]
-    return (
-        hash(op.func),
-        hash(tuple(view.block for view in views)),
-        hash(repr((_values(op), layouts))),
-    )
+    views = [x for x in op.leaves() if isinstance(x, View)]
+    blocks, geometries = tuple(view.block for view in views), [view[1:] for view in views]
+    return hash(op.func), hash(blocks), hash(repr((_values(op), geometries)))
 
 
-def _returned(tape: Tape, outcome: Outcome) -> str:
-    return repr((outcome.node, [tape.view(leaf) for leaf in outcome.leaves]))
+def _returned(recorder: OpRecorder, outcome: Outcome) -> str:
+    return repr((outcome.node, [recorder.view(leaf) for leaf in outcome.leaves]))
 
 
 def summary(problems: list[str]) -> str:
@@ -62,9 +57,7 @@ class Audit:
     """Of one key. It keeps three numbers for each op, so that many keys can wait their turn."""
 
     def __init__(self) -> None:
-        self.first_waits: set[str | None] = (
-            set()
-        )  # Where the unaudited warm-ups waited for the GPU.
+        self.waits_at: set[str | None] = set()  # Where unaudited warm-ups waited for the GPU.
         self.threads: set[int] = set()  # Each makes its own handles of cuDNN's in an eager step.
         self.calls_foreign_code = False
         self.switches_streams = False
@@ -86,34 +79,32 @@ class Audit:
         """Whether the step is known to overwrite its gradient's buffer without reading that."""
         return not self.calls_foreign_code and self._gathered_early.get(id(parameter)) is False
 
-    def review(self, scope: Scope, hazards: Hazards, outcome: Outcome) -> list[str]:
+    def review(self, tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
         """Take in one call, and return what is wrong. Warnings go to `hazards`."""
         if outcome.made_state:
             self._digests = None
             return []
         if outcome.gathered_early != self._gathered_early:  # Our own copies have moved.
             self._digests, self._gathered_early = None, outcome.gathered_early
-        tape = hazards.tape
-        problems = [f"{where}: {what}" for where, what in hazards.errors.items()] or _split_scaler(
-            tape
-        )
-        digests = array("q", [number for op in tape.ops for number in _digest(op)])
-        returned = _returned(tape, outcome)
+        recorder = hazards.recorder
+        errors = [f"{where}: {what}" for where, what in hazards.errors.items()]
+        problems = errors or _unfinished_scaler(recorder)
+        digests = array("q", [number for op in recorder.ops for number in _digest(op)])
+        returned = _returned(recorder, outcome)
         drawn_from = [hash(tuple(state.tolist())) for _, state in hazards.generators]
         if not problems and self._digests is not None:
-            problems = self._differences(tape, digests, self._digests) or _counters(
-                scope, tape, self._changed
-            )
+            problems = self._differences(recorder, digests, self._digests)
+            problems = problems or _counter_problems(tracked, recorder.where, self._changed)
             if not problems and drawn_from and drawn_from == self._drawn_from:
                 problems = [
-                    f"{tape.where}: the step's own generator is seeded anew for each call, which a "
-                    "replay cannot do. Make the noise once, outside the step"
+                    f"{recorder.where}: the step's own generator is seeded anew for each call, "
+                    "which a replay cannot do. Make the noise once, outside the step"
                 ]
             if not problems and returned != self._returned:
                 problems = [
-                    f"{tape.where}: {_keys.name_of(scope.function)} returned another plain value "
-                    "or tensor than in its last call, and a graph would always return the first. "
-                    "Work it out outside the step"
+                    f"{recorder.where}: {_keys.name_of(tracked.function)} returned another plain "
+                    "value or tensor than in its last call, and a graph would always return the "
+                    "first. Work it out outside the step"
                 ]
             self.passed = not problems
         self._digests, self._returned, self._drawn_from = digests, returned, drawn_from
@@ -121,24 +112,24 @@ class Audit:
         self.scalers = hazards.scalers
         self.calls_foreign_code |= hazards.calls_foreign_code
         self.switches_streams |= hazards.switches_streams
-        self._changed = scope.changes()
-        self.written_inputs = [block.number for block in tape.written if block.origin == "input"]
-        self.outside = [ref for block, ref in tape.storages.items() if block.origin == "outside"]
+        self._changed = tracked.changes()
+        self.written_inputs = [b.number for b in recorder.written if b.origin == "input"]
+        self.outside = [ref for b, ref in recorder.storages.items() if b.origin == "outside"]
         if not problems:
-            hazards.warnings.update(dict.fromkeys(_doubts(scope, hazards, outcome)))
+            hazards.warnings.update(dict.fromkeys(_warnings(tracked, hazards, outcome)))
         return problems
 
     @staticmethod
-    def _differences(tape: Tape, now: "array[int]", before: "array[int]") -> list[str]:
+    def _differences(recorder: OpRecorder, now: "array[int]", before: "array[int]") -> list[str]:
         if now == before:
             return []
         pairs = enumerate(zip(now, before, strict=False))
         first = next((i for i, (a, b) in pairs if a != b), min(len(now), len(before)))
         index, part = divmod(first, 3)
         if part == 0:
-            where = tape.ops[index].where if index < len(tape.ops) else tape.where
+            where = recorder.ops[index].where if index < len(recorder.ops) else recorder.where
             return [f"{where}: {_OTHER_OPS}"]
-        op = tape.ops[index]
+        op = recorder.ops[index]
         constant = any(isinstance(argument, Tensor) for argument in op.args)
         name = "torch.tensor" if constant else op.func.__name__.partition(".")[0]
         values = ", ".join(map(repr, _values(op)))[:60] or "another slice"
@@ -146,10 +137,10 @@ class Audit:
         return [f"{op.where}: {problem.format(name, values)}"]
 
 
-def _counters(scope: Scope, tape: Tape, changed: list[str]) -> list[str]:
+def _counter_problems(tracked: TrackedState, last_line: str, changed: list[str]) -> list[str]:
     """What the step changes and also acts on, so that a later call may do something else."""
-    for name in [*changed, *sorted(scope.ignored)]:
-        where = tape.where if name.startswith("optimizer.") else where_read(scope.function, name)
+    for name in [*changed, *sorted(tracked.ignored)]:
+        where = last_line if name.startswith("optimizer.") else where_read(tracked.function, name)
         if where:
             return [
                 f"{where}: the step changes {name} and depends on it, and replays would not change "
@@ -158,9 +149,9 @@ def _counters(scope: Scope, tape: Tape, changed: list[str]) -> list[str]:
     return []
 
 
-def _split_scaler(tape: Tape) -> list[str]:
-    unscaled = [op for op in tape.ops if op.func is SCALER_UNSCALE]
-    if not unscaled or any(op.func is SCALER_UPDATE for op in tape.ops):
+def _unfinished_scaler(recorder: OpRecorder) -> list[str]:
+    unscaled = [op for op in recorder.ops if op.func is SCALER_UNSCALE]
+    if not unscaled or any(op.func is SCALER_UPDATE for op in recorder.ops):
         return []
     return [
         f"{unscaled[0].where}: a GradScaler keeps notes in Python from unscale_ or step until "
@@ -168,30 +159,30 @@ def _split_scaler(tape: Tape) -> list[str]:
     ]
 
 
-def _doubts(scope: Scope, hazards: Hazards, outcome: Outcome) -> list[str]:
+def _warnings(tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
     """What only eager steps will do, and which may or may not matter."""
-    doubts = [
+    warnings = [
         f"the step changes {name}, which replays will not do. Do that outside the step"
-        for name in scope.changes()
+        for name in tracked.changes()
     ]
     if outcome.required_grad and not hazards.ran_backward:
-        doubts.append(
+        warnings.append(
             "the step's result is detached. Call backward inside the step; or, for evaluation, "
             "use torch.no_grad()"
         )
-    tape = hazards.tape
-    derived = [getattr(m, name) for m in scope.modules for name in derived_weights(m)]
-    returned = {tape.view(tensor).block for tensor in outcome.tensors() + derived}
+    recorder = hazards.recorder
+    derived = [getattr(m, name) for m in tracked.modules for name in derived_weights(m)]
+    returned = {recorder.view(tensor).block for tensor in outcome.tensors() + derived}
 
     def kept() -> list[Op]:
-        made = ((op, block) for op in tape.ops for _, block in op.made if block not in returned)
-        return [op for op, block in made if tape.storages[block]() is not None]
+        made = ((op, block) for op in recorder.ops for _, block in op.made if block not in returned)
+        return [op for op, block in made if recorder.storages[block]() is not None]
 
     if kept():
         gc.collect()
-    doubts += [
+    warnings += [
         f"{op.where}: the step keeps a tensor that is made here, and replays will overwrite it "
         "without running the code that keeps it. Return it instead"
         for op in kept()[-1:]
     ]
-    return doubts
+    return warnings

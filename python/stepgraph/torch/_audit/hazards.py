@@ -14,10 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from ..._core import Error
 from .. import _torch_compat as compat
-from .._key.tracked_state import Scope
+from .._key.tracked_state import TrackedState
 from .._undo import replaced
-from . import interception, source_location
-from .op_recorder import Tape, aten, tensors_in, written_by
+from . import source_location
+from .interception import calls_reported, foreign_calls_reported, pretended_capture, waits_reported
+from .op_recorder import OpRecorder, aten, tensors_in, written_by
 from .placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
 from .unsupported import COLLECTIVE_REMEDY
 
@@ -34,13 +35,14 @@ _HOST_TENSOR = (
     "Move it to the GPU, or pass it as an argument"
 )
 _COLLECTIVE = "the step runs a collective ({}), and ranks may capture apart. " + COLLECTIVE_REMEDY
-_RESEED = (
+_SEED = (
     "the step seeds a generator, and a replay would not. Seed it outside, or make fixed noise once"
 )
 _HOST_RANDOM = (
     "the step draws from Python's or NumPy's generator, and a graph would keep one draw. Draw with "
     "PyTorch on the device, or outside the step, and pass the value in"
 )
+_SCHEDULER = "a replay runs no Python, so step the scheduler outside the graphed function"
 _OLD_TRANSFORMERS = ". That is in Transformers 4, and version 5 can be captured"
 _PRODUCT = "the backward pass of {} reads a tensor on the host. Sum logarithms instead"
 # By the file of PyTorch's that reads a tensor: what spares that.
@@ -54,7 +56,7 @@ _REMEDIES = {
 # On CPU tensors, these reach no dispatcher.
 _READS = {"tolist", "numpy", "cpu", "__array__", "__repr__", "__format__"}
 # With these, code other than PyTorch's can launch kernels on a tensor.
-_HANDS_OUT = {"data_ptr", "__dlpack__", "__cuda_array_interface__"}
+_EXPOSE_MEMORY = {"data_ptr", "__dlpack__", "__cuda_array_interface__"}
 _DEPEND_ON_MODE = ("dropout", "batch_norm", "instance_norm")
 
 
@@ -89,36 +91,36 @@ def _shape_depends_on_data(func: Any, args: Sequence[Any], kwargs: dict[str, Any
 
 class Hazards(TorchFunctionMode):
     def __init__(
-        self, scope: Scope, device: torch.device, inputs: Sequence[Tensor], rehearsal: bool = False
+        self, tracked: TrackedState, device: torch.device, inputs: Sequence[Tensor], for_check: bool
     ) -> None:
-        """In a `rehearsal`, a CPU stands for a GPU."""
+        """With `for_check`, a step on the CPU is also judged as if it ran on a GPU."""
         super().__init__()
-        self.tape = Tape(inputs)
+        self.recorder = OpRecorder(inputs)
         self.errors: dict[str, str] = {}  # The first at each place.
         self.warnings: dict[str, None] = {}
         # The step's own generators, with their states when it first drew from them.
         self.generators: list[tuple[torch.Generator, Tensor]] = []
         # Other leaves that require a gradient: where each was met, and the gradient that it had.
-        self.strangers: dict[Tensor, tuple[str, Tensor | None]] = {}
+        self.undeclared_tensors: dict[Tensor, tuple[str, Tensor | None]] = {}
         self.ran_backward = False
         self.scalers: list[torch.amp.GradScaler] = []
         self.calls_foreign_code = False
         self.switches_streams = False
         # In a step on the CPU: the first thing at each place that a GPU's graph would refuse.
         self.gpu_faults: dict[str, str] = {}
-        self._placement = Placement() if device.type == "cpu" and rehearsal else None
+        self._placement = Placement() if device.type == "cpu" and for_check else None
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._in_call = False
-        self._suspect: str | None = None  # What to say if the call under way waits for the GPU.
+        self._wait_problem: str | None = None  # What to say if the current call waits for the GPU.
         self._device = device
-        self._known = {id(each) for each in (*scope.parameters, *scope.modules, *inputs)}
-        groups = (group for optimizer in scope.optimizers for group in optimizer.param_groups)
-        self._settings = {id(value) for group in groups for value in group.values()}
-        self._product: tuple[str, str] | None = None
-        self._excused = False
+        self._declared = {id(each) for each in (*tracked.parameters, *tracked.modules, *inputs)}
+        groups = (group for optimizer in tracked.optimizers for group in optimizer.param_groups)
+        self._hyperparameters = {id(value) for group in groups for value in group.values()}
+        self._if_backward: tuple[str, str] | None = None  # An error only if a backward pass runs.
+        self._in_one_hot = False
 
-    def blame(self, problem: str, where: str | None = None) -> None:
-        where = where or source_location.here() or self.tape.where
+    def add_error(self, problem: str, where: str | None = None) -> None:
+        where = where or source_location.here() or self.recorder.where
         version = getattr(sys.modules.get("transformers"), "__version__", "")
         if "(in transformers/" in where and version.startswith("4."):
             problem += _OLD_TRANSFORMERS
@@ -126,23 +128,20 @@ class Hazards(TorchFunctionMode):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        # A compiled kernel would hide its arguments.
-        uncompiled = torch.compiler.set_stance("force_eager")
-        drawn = _host_generators()
+        uncompiled = torch.compiler.set_stance("force_eager")  # Compiled kernels hide their inputs.
+        device, drawn = self._device, _host_generators()
         with (
             uncompiled,
-            interception.pretended_capture(),
-            interception.waits_reported(
-                self._device, lambda: self.blame(self._suspect or UNKNOWN_WAIT)
-            ),
-            interception.stream_switches_reported(lambda: setattr(self, "switches_streams", True)),
-            interception.extension_calls_reported(
-                self._device, lambda: setattr(self, "calls_foreign_code", True)
-            ),
-            interception.seeding_reported(lambda: self.blame(_RESEED)),
-            replaced(self.tape, observer=self._observe),
+            pretended_capture(),
+            waits_reported(device, lambda: self.add_error(self._wait_problem or UNKNOWN_WAIT)),
+            # Even a switch to the current stream counts, as that is another one in a capture.
+            calls_reported("set_stream", on_call=lambda: setattr(self, "switches_streams", True)),
+            foreign_calls_reported(device, lambda: setattr(self, "calls_foreign_code", True)),
+            # torch.manual_seed calls the second of these, with or without a GPU.
+            calls_reported("manual_seed", "manual_seed_all", on_call=lambda: self.add_error(_SEED)),
+            replaced(self.recorder, observer=self._observe),
             self,
-            self.tape,
+            self.recorder,
         ):
             try:
                 yield
@@ -153,19 +152,19 @@ class Hazards(TorchFunctionMode):
                     f"{source_location.source_of(error)}: this version of PyTorch cannot audit an "
                     "op that takes functions, such as flex_attention. Use a newer one"
                 ) from error
-        for tensor, (where, _) in self.strangers.items():
+        for tensor, (where, _) in self.undeclared_tensors.items():
             if tensor.grad is not None:
-                self.blame(
+                self.add_error(
                     "the step trains a tensor that is in neither model= nor optimizer=. Add its "
                     "module to model=, which takes a list",
                     where,
                 )
-        if self._product and self.ran_backward:
-            self.blame(*self._product)
-        if drawn != _host_generators() and self.tape.ops:
-            where = self.tape.ops[0].where
+        if self._if_backward and self.ran_backward:
+            self.add_error(*self._if_backward)
+        if drawn != _host_generators() and self.recorder.ops:
+            where = self.recorder.ops[0].where
             if threading.active_count() == 1:
-                self.blame(f"near here, {_HOST_RANDOM}", where)
+                self.add_error(f"near here, {_HOST_RANDOM}", where)
             else:
                 self.warnings[f"{where}: unless another thread did it, {_HOST_RANDOM}"] = None
 
@@ -180,30 +179,27 @@ class Hazards(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]
-        if name in _HANDS_OUT and not source_location.called_by_plumbing():
+        reads = name in _READS and self._is_on_device(args[0])
+        if name in _EXPOSE_MEMORY and not source_location.called_internally():
             self.calls_foreign_code = True
-        elif (
-            name in _READS
-            and self._is_on_device(args[0])
-            and not source_location.called_by_plumbing()
-        ):
-            self.blame(_READ.format("print" if name in ("__repr__", "__format__") else name))
+        elif reads and not source_location.called_internally():
+            self.add_error(_READ.format("print" if name in ("__repr__", "__format__") else name))
         elif any(word in name for word in _DEPEND_ON_MODE):
             module = source_location.calling_module()
-            if module is not None and id(module) not in self._known:
-                self.blame(
+            if module is not None and id(module) not in self._declared:
+                self.add_error(
                     f"the step uses a {type(module).__name__} that is not in model=, so train() "
                     "and eval() would go unnoticed. Add its module to model=, which takes a list"
                 )
         if name in ("prod", "cumprod") and torch.is_grad_enabled() and args[0].requires_grad:
-            self._product = (_PRODUCT.format(name), source_location.here() or self.tape.where)
+            self._if_backward = _PRODUCT.format(name), source_location.here() or self.recorder.where
         self.ran_backward |= name in ("backward", "grad")
         # Only on a CPU does one_hot check its classes by reading them.
         classes = kwargs.get("num_classes", args[-1] if args else None) if name == "one_hot" else 0
-        self._suspect = None
+        self._wait_problem = None
         if self._placement:
             self._note_gpu_fault(self._placement.fault_of_call(name, args, kwargs))
-        with replaced(self, _excused=isinstance(classes, int) and classes > 0, _in_call=True):
+        with replaced(self, _in_one_hot=isinstance(classes, int) and classes > 0, _in_call=True):
             result = func(*args, **kwargs)
         if self._placement:
             self._placement.note_result(name, args, result)
@@ -221,7 +217,7 @@ class Hazards(TorchFunctionMode):
     def _observe(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         tensors = tensors_in(args, list(kwargs.values()))
         if any(tensor.layout is not torch.strided for tensor in tensors):
-            self.blame("the step uses a sparse tensor, whose size varies. Use a dense one")
+            self.add_error("the step uses a sparse tensor, whose size varies. Use a dense one")
             return
         self.calls_foreign_code |= func.namespace not in ("aten", "prims", "profiler")
         if self._stream is not None:
@@ -229,24 +225,22 @@ class Hazards(TorchFunctionMode):
         if func is compat.SCALER_UNSCALE:
             self.scalers += source_location.callers(torch.amp.GradScaler)
         wait = wait_in_op(func, args, list(filter(self._is_on_device, tensors)))
-        self._suspect = self._suspect or wait
+        self._wait_problem = self._wait_problem or wait
         if self._placement:
             if func is aten.lift_fresh.default and not self._in_call:  # As from torch.from_numpy.
                 self._placement.note_on_host(args[0])
             self._note_gpu_fault(wait or self._placement.fault_of_op(func))
         for tensor in tensors:
-            trained = tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._known
-            if trained and self.tape.is_from_outside(tensor):
-                self.strangers.setdefault(tensor, (self.tape.where, tensor.grad))
+            trained = tensor.requires_grad and tensor.is_leaf and id(tensor) not in self._declared
+            if trained and self.recorder.is_from_outside(tensor):
+                self.undeclared_tensors.setdefault(tensor, (self.recorder.where, tensor.grad))
         own = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Generator))
         self.generators += [(generator, generator.get_state()) for generator in own]
-        sets_rate = any(id(tensor) in self._settings for tensor in written_by(func, args, kwargs))
+        sets_rate = any(id(x) in self._hyperparameters for x in written_by(func, args, kwargs))
         if sets_rate and compat.SCHEDULER_FILE in source_location.torch_files():
-            self.blame(
-                "a replay runs no Python, so step the scheduler outside the graphed function"
-            )
-        if not self._excused and (problem := self._problem(func, args, kwargs, tensors)):
-            self.blame(problem)
+            self.add_error(_SCHEDULER)
+        if not self._in_one_hot and (problem := self._problem(func, args, kwargs, tensors)):
+            self.add_error(problem)
 
     def _problem(
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], tensors: list[Tensor]
@@ -273,7 +267,7 @@ class Hazards(TorchFunctionMode):
             source = args[1] if targets else args[0]
             if source.device.type != target.type:
                 return _READ.format("a copy to the CPU") if target.type == "cpu" else UPLOAD
-        if any(map(self.tape.is_from_outside, on_host)):
+        if any(map(self.recorder.is_from_outside, on_host)):
             return _HOST_TENSOR.format(name)
         draws = torch.Tag.nondeterministic_seeded in func.tags
         if draws and not on_device and (on_host or target.type == "cpu"):

@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
 
@@ -18,7 +19,7 @@ from . import source_location
 
 # The packages whose native functions launch no kernel of their own. One that pybind11 or Cython
 # made has the name of its extension.
-_FAMILIAR = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
+_KNOWN_PACKAGES = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
 # These launch kernels through operators and compiled methods, which no hook can see.
 _UNSEEN_LAUNCHERS = {"cupy", "numba.cuda", "pycuda", "cuda.core"}
 
@@ -36,7 +37,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
         if threading.get_ident() == thread and not collecting():
             report()
 
-    def sort(message: Warning | str, *details: Any, **more: Any) -> None:
+    def show_or_report(message: Warning | str, *details: Any, **more: Any) -> None:
         if str(message).startswith(WAIT_WARNING):
             report_if_ours()
         elif not str(message).startswith(PROTOTYPE_WARNING):
@@ -46,8 +47,8 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
     warnings.filterwarnings("always", f"{WAIT_WARNING}|{PROTOTYPE_WARNING}")
     with (
         collector_watched() as collecting,
-        replaced(warnings, showwarning=sort),
-        _reported("synchronize", report=report_if_ours),
+        replaced(warnings, showwarning=show_or_report),
+        calls_reported("synchronize", on_call=report_if_ours),
     ):
         torch.cuda.set_sync_debug_mode("warn")
         try:
@@ -57,7 +58,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
 
 @contextlib.contextmanager
-def extension_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
+def foreign_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
     """Call `report` if this thread may have called a native function of some other package's."""
     # On a CPU it does not matter, and if a profiler has the hook there is no telling.
     if device.type != "cuda" or sys.getprofile() or _UNSEEN_LAUNCHERS & sys.modules.keys():
@@ -67,7 +68,7 @@ def extension_calls_reported(device: torch.device, report: Callable[[], None]) -
 
     def notice(frame: FrameType, event: str, function: Any) -> None:
         module = event == "c_call" and getattr(function, "__module__", None)
-        if module and module.partition(".")[0] not in _FAMILIAR:
+        if module and module.partition(".")[0] not in _KNOWN_PACKAGES:
             report()
 
     def call_through_ctypes(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -88,24 +89,14 @@ def extension_calls_reported(device: torch.device, report: Callable[[], None]) -
         yield
 
 
-def stream_switches_reported(report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
-    """Also a switch to the stream that is current anyway, which it will not be in a capture."""
-    return _reported("set_stream", report=report)
-
-
-def seeding_reported(report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
-    """torch.manual_seed calls the second of these, with or without a GPU."""
-    return _reported("manual_seed", "manual_seed_all", report=report)
-
-
-def _reported(*names: str, report: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
-    """Call `report` before each call that this thread makes of these functions of torch.cuda."""
+def calls_reported(*names: str, on_call: Callable[[], None]) -> AbstractContextManager[None]:
+    """Call `on_call` before each call that this thread makes of these functions of torch.cuda."""
     thread = threading.get_ident()
 
     def reporting(function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() == thread:
-                report()
+                on_call()
             return function(*args, **kwargs)
 
         return call
@@ -113,7 +104,7 @@ def _reported(*names: str, report: Callable[[], None]) -> contextlib.AbstractCon
     return replaced(torch.cuda, **{name: reporting(getattr(torch.cuda, name)) for name in names})
 
 
-def pretended_capture() -> contextlib.AbstractContextManager[None]:
+def pretended_capture() -> AbstractContextManager[None]:
     """Libraries ask before a shortcut that reads a tensor, and must take the path of a capture."""
     thread, really = threading.get_ident(), torch.cuda.is_current_stream_capturing
 

@@ -44,6 +44,9 @@ class Op(NamedTuple):
     grad_enabled: bool  # Some kernels keep a workspace only then.
     draws: tuple[int, int] | None  # The positions of the default generators before and after.
 
+    def leaves(self) -> Iterator[Any]:
+        return leaves([self.args, list(self.kwargs.values())])
+
 
 def leaves(value: object) -> Iterator[Any]:
     if isinstance(value, list | tuple) and not isinstance(value, View):
@@ -75,7 +78,7 @@ def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[T
     return written
 
 
-class Tape(compat.DispatchMode):
+class OpRecorder(compat.DispatchMode):
     """It keeps no storage alive, so a recorded step needs no more memory than another."""
 
     def __init__(self, inputs: Sequence[Tensor] = (), observer: Observer | None = None) -> None:
@@ -110,8 +113,8 @@ class Tape(compat.DispatchMode):
         if block is None:
             serial = _SERIALS.setdefault(storage, next(_NEXT_SERIAL))
             block = self._name(storage, Block("outside", serial))
-        layout = (int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
-        return View(block, *layout, tensor.dtype, tensor.is_conj())
+        geometry = (int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+        return View(block, *geometry, tensor.dtype, tensor.is_conj())
 
     def __torch_dispatch__(
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -122,11 +125,8 @@ class Tape(compat.DispatchMode):
             result = func(*args, **kwargs)
             self._record(func, _mapped(self.view, tensors_in(args)), {}, result)
             return result
-        if (
-            func is aten.clone.default
-            and args[0].dtype is torch.uint8
-            and compat.CUDA_RANDOM_FILE in source_location.torch_files()
-        ):
+        clones_bytes = func is aten.clone.default and args[0].dtype is torch.uint8
+        if clones_bytes and compat.CUDA_RANDOM_FILE in source_location.torch_files():
             return func(*args, **kwargs)  # A generator's state, which is no part of the step.
         if torch.is_inference_mode_enabled():  # Where composite ops arrive whole.
             with self:

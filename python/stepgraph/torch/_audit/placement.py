@@ -87,13 +87,15 @@ class Placement:
         """What a GPU would make of a call of one of PyTorch's functions, if a graph refuses it."""
         tensors = tensors_in(args, list(kwargs.values()))
         on_host = [tensor for tensor in tensors if self.is_on_host(tensor)]
-        self._call_is_on_host = len(on_host) == len(tensors) and not self._goes(name, args, kwargs)
+        all_on_host = len(on_host) == len(tensors)
+        self._call_is_on_host = all_on_host and not self._names_device(name, args, kwargs)
         if name in _CONVERSIONS:
             source = args[-1] if name == "new_tensor" else (args or [None])[0]
             from_host = not isinstance(source, Tensor) or self.is_on_host(source)
             has_values = any(x is not None for x in leaves(source))
-            return UPLOAD if from_host and has_values and self._goes(name, args, kwargs) else None
-        if len(on_host) == len(tensors):
+            uploads = from_host and has_values and self._names_device(name, args, kwargs)
+            return UPLOAD if uploads else None
+        if all_on_host:
             return None
         if name in ("__getitem__", "__setitem__") and not self.is_on_host(args[0]):
             return self._fault_of_indexing(*args[1:], into=args[0])
@@ -120,7 +122,7 @@ class Placement:
             else:
                 self._on_host.discard(tensor.untyped_storage())
 
-    def _goes(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    def _names_device(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether the call names a device, or takes one from a tensor that is not the host's."""
         named = [kwargs.get("device"), *(args[1:2] if name in ("to", "type_as") else ())]
         named += args[:1] if name == "new_tensor" else ()

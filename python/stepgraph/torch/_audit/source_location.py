@@ -23,7 +23,7 @@ _CALL_STEP = str(_PACKAGE / "torch/_runtime/call_step.py")
 
 
 @functools.cache
-def _is_plumbing(file: str) -> bool:
+def _is_internal(file: str) -> bool:
     return (
         file.startswith((_OURS, _TORCH))
         or file in (contextlib.__file__, warnings.__file__)
@@ -38,7 +38,7 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
         file = frame.f_code.co_filename
         if file == _CALL_STEP:
             break
-        if _is_plumbing(file):
+        if _is_internal(file):
             continue
         if "-packages" not in file:
             return f"{file}:{line}" if library is None else f"{file}:{line} (in {library})"
@@ -58,12 +58,12 @@ def torch_files() -> list[str]:
     return [file.removeprefix(_TORCH) for file in inside if file.startswith(_TORCH)]
 
 
-def called_by_plumbing() -> bool:
+def called_internally() -> bool:
     """Whether PyTorch itself made the call that a function mode is handling."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     between = ("__torch_function__", "handle_torch_function", "__repr__", "__format__", "__array__")
     caller = next(frame for frame in frames if frame.f_code.co_name not in between)
-    return _is_plumbing(caller.f_code.co_filename)
+    return _is_internal(caller.f_code.co_filename)
 
 
 def source_of(error: BaseException) -> str | None:

@@ -32,7 +32,7 @@ def require_capturable(optimizer: Optimizer) -> None:
         raise Error(f"{name} cannot be captured with differentiable=True. {_STEP_OUTSIDE}")
 
 
-def require_no_graphs_of_their_own(candidates: Iterable[object]) -> None:
+def require_no_own_graphs(candidates: Iterable[object]) -> None:
     for candidate in candidates:
         for compiled in (candidate, getattr(candidate, "__dict__", {}).get(COMPILED_CALL)):
             config = getattr(compiled, "__dict__", {}).get("get_compiler_config")

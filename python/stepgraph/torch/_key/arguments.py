@@ -44,31 +44,31 @@ def _describe(name: str, leaf: Any) -> list[_keys.Field]:
 class Call:
     """One call's arguments, taken apart."""
 
-    __slots__ = ("_leaves", "_node", "args", "kwargs", "signature", "tensors")
+    __slots__ = ("_leaves", "_node", "args", "key", "kwargs", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args = args
         self.kwargs = kwargs
         self._node: _tree.Node | None = None
-        signature: list[object] = []
+        parts: list[object] = []
         for x in args:
             if type(x) is not torch.Tensor or x.layout is not torch.strided or x.is_nested:
                 break
-            signature.append((x.shape, x.dtype, x.stride(), x.requires_grad))
-        if not kwargs and len(signature) == len(args):  # The usual case, and the quick one.
+            parts.append((x.shape, x.dtype, x.stride(), x.requires_grad))
+        if not kwargs and len(parts) == len(args):  # The usual case, and the quick one.
             self._leaves = self.tensors = list(args)
         else:
             self._leaves = []
             self._node = _tree.flatten((args, kwargs), self._leaves)
             self.tensors = [leaf for leaf in self._leaves if _is_dense(leaf)]
-            signature = [self._node, *map(_of_leaf, self._leaves)]
-        self.signature = tuple(signature)
+            parts = [self._node, *map(_of_leaf, self._leaves)]
+        self.key = tuple(parts)
 
     def kind(self) -> tuple[object, ...]:
         """The signature, without the tensors' sizes."""
         return tuple((x.dim(), x.dtype) if _is_dense(x) else _of_leaf(x) for x in self._leaves)
 
-    def given(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def with_tensors(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with other tensors in the places of its own."""
         if self._node is None:
             return tuple(tensors), {}
@@ -101,7 +101,7 @@ class Call:
         return ""
 
 
-class Circumstances:
+class AmbientKey:
     """The part of a key that is not in the arguments: autograd's mode, autocast, and `key=`."""
 
     def __init__(self, key: Callable[..., object] | None) -> None:
@@ -116,20 +116,20 @@ class Circumstances:
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             torch.is_autocast_enabled(device_type) and torch.get_autocast_dtype(device_type),
-            self.key and self._users(self.key, call),
+            self.key and self._user_key(self.key, call),
         )
 
     @staticmethod
     def fields(now: tuple[Any, ...]) -> list[_keys.Field]:
-        grad, inference, autocast, users = now
+        grad, inference, autocast, user_key = now
         fields = {
             "autograd": "inference" if inference else not grad and "off",
             "autocast": autocast and str(autocast).removeprefix("torch."),
-            "key": users,
+            "key": user_key,
         }
         return [(name, text) for name, text in fields.items() if text]
 
-    def _users(self, key: Callable[..., object], call: Call) -> str:
+    def _user_key(self, key: Callable[..., object], call: Call) -> str:
         value = key(*call.args, **call.kwargs) if self._key_takes_arguments else key()
         leaves: list[Any] = []
         _tree.flatten(value, leaves)

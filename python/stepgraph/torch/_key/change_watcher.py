@@ -63,7 +63,7 @@ def derived_weights(module: nn.Module) -> list[str]:
     return [name for name in stems if name in vars(module)]
 
 
-class Lookout:
+class ChangeWatcher:
     def __init__(self, ignored: set[str]) -> None:
         self.watch = _core.Watch()
         self.variables: list[object] = []  # All that the function's names lead to.
@@ -74,31 +74,31 @@ class Lookout:
     def changes(self) -> list[str]:
         return list(dict.fromkeys(self._labels[label] for label in self.watch.changes()))
 
-    def item(self, label: str, holder: dict[Any, Any], key: object) -> None:
+    def add_item(self, label: str, holder: dict[Any, Any], key: object) -> None:
         self._add(self.watch.add_item, label, holder, key)
 
-    def model(self, name: str, model: nn.Module, *, with_modes: bool = False) -> None:
+    def add_model(self, name: str, model: nn.Module, *, with_modes: bool = False) -> None:
         for path, module in model.named_modules(prefix=name):
             if id(module) not in self._modules:
                 self._modules.add(id(module))
-                self._module(path, module, with_modes)
+                self._add_module(path, module, with_modes)
 
-    def optimizer(self, optimizer: Optimizer) -> None:
+    def add_optimizer(self, optimizer: Optimizer) -> None:
         """All but the settings in its groups."""
         for name in ("state", "param_groups"):
-            self.item(f"optimizer.{name}", vars(optimizer), name)
+            self.add_item(f"optimizer.{name}", vars(optimizer), name)
         self._add(self.watch.add_size, "optimizer.param_groups", optimizer.param_groups)
         for group in optimizer.param_groups:
-            self.item("optimizer.param_groups", group, "params")
+            self.add_item("optimizer.param_groups", group, "params")
             self._add(self.watch.add_size, "optimizer.param_groups", group["params"])
-        self._whole("optimizer.state", optimizer.state)
+        self._add_dict("optimizer.state", optimizer.state)
         for state in optimizer.state.values():
             for name in state if isinstance(state, dict) else ():
-                self.item(f'optimizer.state["{name}"]', state, name)
+                self.add_item(f'optimizer.state["{name}"]', state, name)
         for hooks in compat.STEP_HOOKS:
-            self._whole("a hook of the optimizer", getattr(optimizer, hooks, {}))
+            self._add_dict("a hook of the optimizer", getattr(optimizer, hooks, {}))
 
-    def function(self, function: Any) -> None:
+    def add_function(self, function: Any) -> None:
         """The variables that it names, and such of their attributes and items as it names."""
         plain = _plain_function(function)
         if plain is None:
@@ -113,7 +113,7 @@ class Lookout:
         instructions = _instructions(plain.__code__)
         for name in {each.argval for each in instructions if each.opname == "LOAD_GLOBAL"}:
             if name in plain.__globals__:
-                self.item(name, plain.__globals__, name)
+                self.add_item(name, plain.__globals__, name)
                 found[name] = plain.__globals__[name]
         words = {each.argval for each in instructions if isinstance(each.argval, str)}
         seen: set[int] = set()
@@ -121,36 +121,36 @@ class Lookout:
             fresh = {name: value for name, value in found.items() if id(value) not in seen}
             seen.update(map(id, fresh.values()))
             self.variables += fresh.values()
-            found = dict(part for pair in fresh.items() for part in self._parts(*pair, words))
+            found = dict(part for pair in fresh.items() for part in self._add_parts(*pair, words))
 
     def _add(self, add: Callable[..., None], label: str, *what: object) -> None:
         if label not in self._ignored:
             add(*what, len(self._labels))
             self._labels.append(label)
 
-    def _whole(self, label: str, holder: dict[Any, Any]) -> None:
+    def _add_dict(self, label: str, holder: dict[Any, Any]) -> None:
         self._add(self.watch.add_size, label, holder)
         for key in holder:
-            self.item(label, holder, key)
+            self.add_item(label, holder, key)
 
-    def _module(self, path: str, module: nn.Module, with_mode: bool) -> None:
+    def _add_module(self, path: str, module: nn.Module, with_mode: bool) -> None:
         attributes = vars(module)
         for kind in (compat.PARAMETERS, compat.BUFFERS, compat.SUBMODULES):
             members = attributes[kind]
             for name, value in members.items() if isinstance(members, dict) else ():
-                self.item(f"{path}.{name}", members, name)
+                self.add_item(f"{path}.{name}", members, name)
                 if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
                     self._add(self.watch.add_call, f"the storage of {path}.{name}", value.data_ptr)
         if isinstance(layers := attributes[compat.SUBMODULES], dict) and layers:
             self._add(self.watch.add_size, f"the layers of {path}", layers)
         for hooks in compat.FORWARD_HOOKS:
-            self._whole(f"a hook of {path}", attributes[hooks])
+            self._add_dict(f"a hook of {path}", attributes[hooks])
         skipped = derived_weights(module) + ["training"] * (not with_mode)
         for name in attributes:
             if not name.startswith("_") and name not in skipped:
-                self.item(f"{path}.{name}", attributes, name)
+                self.add_item(f"{path}.{name}", attributes, name)
 
-    def _parts(self, name: str, value: Any, words: set[str]) -> Iterator[tuple[str, Any]]:
+    def _add_parts(self, name: str, value: Any, words: set[str]) -> Iterator[tuple[str, Any]]:
         """Watch what the function may read of a value, and give what may lead further."""
         if is_plain(value) or isinstance(value, torch.Tensor | Optimizer | FunctionType):
             return
@@ -160,16 +160,16 @@ class Lookout:
         if isinstance(value, dict):
             self._add(self.watch.add_size, name, value)
             for key in (key for key in value if key in words or len(value) <= _MOST_ITEMS):
-                self.item(f"{name}.{key}", value, key)
+                self.add_item(f"{name}.{key}", value, key)
                 yield f"{name}.{key}", value[key]
             return
         if isinstance(value, nn.Module):
-            self.model(name, value, with_modes=True)
+            self.add_model(name, value, with_modes=True)
         attributes = getattr(value, "__dict__", None)
         for word in sorted(words - {"training"}):
             label = f"{name}.{word}"
             if isinstance(attributes, dict) and word in attributes:
-                self.item(label, attributes, word)
+                self.add_item(label, attributes, word)
                 yield label, attributes[word]
             elif not isinstance(value, ModuleType):
                 # A class's own attribute, which an instance may come to override.

@@ -9,9 +9,10 @@ from torch.optim import Optimizer
 
 from ... import _core, _keys
 from .._audit import unsupported
-from .._optim.hyperparameters import Settings
+from .._optim.hyperparameters import Hyperparameters
 from .._runtime import gradient_buffers
-from .change_watcher import Lookout
+from .arguments import AmbientKey, Call
+from .change_watcher import ChangeWatcher
 
 T = TypeVar("T")
 Models = nn.Module | Iterable[nn.Module] | None
@@ -45,7 +46,7 @@ def _count(flags: Iterable[object]) -> str:
     return f"{sum(bits)} of {len(bits)} {_keys.checksum(bits)}"
 
 
-class Scope:
+class TrackedState:
     def __init__(self, function: Callable[..., Any], model: Models, optimizer: Optimizers) -> None:
         if not callable(function):
             raise _core.Error(f"the step must be a function, not a {type(function).__name__}")
@@ -54,9 +55,9 @@ class Scope:
         if isinstance(function, nn.Module):
             self.models.append(function)
         self.optimizers = _listed(optimizer, Optimizer, "optimizer")
-        self.settings = Settings(self.optimizers)
+        self.hyperparameters = Hyperparameters(self.optimizers)
         self.ignored: set[str] = set()  # What the step changes itself.
-        self.gradient_moves = gradient_buffers.Moves()
+        self.buffer_move = gradient_buffers.MoveFlag()
         self.refresh()
 
     def refresh(self) -> None:
@@ -67,29 +68,27 @@ class Scope:
             [parameter for model in self.models for parameter in model.parameters()]
             + [parameter for group in groups for parameter in group["params"]]
         )
-        self._buffers = [gradient_buffers.buffer_of(parameter) for parameter in self.parameters]
-        lookout = self._lookout = Lookout(self.ignored)
-        self.watch = lookout.watch
-        for parameter, buffer in zip(self.parameters, self._buffers, strict=True):
-            self.watch.add_parameter(parameter, buffer)
-            buffer.watchers.add(self.gradient_moves)
+        self._holders = [gradient_buffers.holder_of(parameter) for parameter in self.parameters]
+        watcher = self._watcher = ChangeWatcher(self.ignored)
+        self.watch = watcher.watch
+        for parameter, holder in zip(self.parameters, self._holders, strict=True):
+            self.watch.add_parameter(parameter, holder)
+            holder.move_flags.add(self.buffer_move)
         for module in self.modules:
             self.watch.add_module(vars(module))
         for index, model in enumerate(self.models):
-            lookout.model("model" if len(self.models) == 1 else f"model[{index}]", model)
+            watcher.add_model("model" if len(self.models) == 1 else f"model[{index}]", model)
         for optimizer in self.optimizers:
             unsupported.require_capturable(optimizer)
-            lookout.optimizer(optimizer)
-        for place, group in self.settings.places():
-            if place not in self.settings.live:
-                lookout.item(f'param_groups["{place[2]}"]', group, place[2])
-        lookout.function(self.function)
-        unsupported.require_no_graphs_of_their_own(
-            [self.function, *self.modules, *lookout.variables]
-        )
+            watcher.add_optimizer(optimizer)
+        for place, group in self.hyperparameters.places():
+            if place not in self.hyperparameters.live:
+                watcher.add_item(f'param_groups["{place[2]}"]', group, place[2])
+        watcher.add_function(self.function)
+        unsupported.require_no_own_graphs([self.function, *self.modules, *watcher.variables])
 
     def changes(self) -> list[str]:
-        return self._lookout.changes()
+        return self._watcher.changes()
 
     def effects(self, before: bytes) -> Effects:
         """What the step has done to the flags."""
@@ -104,13 +103,15 @@ class Scope:
                 continue
             if (old ^ new) & REQUIRES_GRAD:
                 parameters[index].requires_grad_(bool(new & REQUIRES_GRAD))
-            parameters[index].grad = self._buffers[index][0] if new & HAS_GRADIENT else None
+            parameters[index].grad = self._holders[index][0] if new & HAS_GRADIENT else None
 
-    def fields(self, flags: bytes) -> list[_keys.Field]:
+    def key(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _core.Key:
+        """The key of a call as the policy and the report know it, in readable fields."""
         parameters, modules = flags[: len(self.parameters)], flags[len(self.parameters) :]
-        fields = {
+        counts = {
             "frozen": _count(not flag & REQUIRES_GRAD for flag in parameters),
             "gradients": _count(flag & HAS_GRADIENT for flag in parameters),
             "eval": _count(not flag for flag in modules),
         }
-        return [(name, text) for name, text in fields.items() if text != "none"]
+        own = [(name, text) for name, text in counts.items() if text != "none"]
+        return _core.Key([*call.fields(self.function), *own, *AmbientKey.fields(now)])

@@ -14,13 +14,14 @@ from torch.optim.optimizer import (
 )
 
 from .._hooks import untraced
+from .._key.tracked_state import TrackedState
 from .._torch_compat import CAPTURABLE_DEVICES, SKIPS_OVERFLOW, WARNED_UNCAPTURED
 from .._undo import replaced
-from .hyperparameters import Group, Live, Settings
+from .hyperparameters import Group, LiveValue
 from .overflow import can_fuse, skipped_on_overflow, state_tensors
 from .scalar_rewrite import LiveScalars
 
-Blame = Callable[[str], None]
+OnProblem = Callable[[str], None]
 
 
 def _builtin_module(optimizer: Optimizer) -> Any:
@@ -32,22 +33,22 @@ def _builtin_module(optimizer: Optimizer) -> Any:
 class _WatchedGroup(dict[str, Any]):
     """Stands in for a parameter group, to notice what a replay would not repeat."""
 
-    def __init__(self, original: Group, values: Group, live: set[str], blame: Blame) -> None:
+    def __init__(self, group: Group, values: Group, live: set[str], on_problem: OnProblem) -> None:
         super().__init__(values)
-        self._original = original
+        self._original = group
         self._live = live
-        self._blame = blame
+        self._on_problem = on_problem
 
     def __getitem__(self, name: str) -> Any:
         if name in self._live:
-            self._blame(
+            self._on_problem(
                 f'the step reads param_groups["{name}"], which changes between steps, and a graph '
                 "would keep one value. Read it outside, or pass it in as a tensor"
             )
         return super().__getitem__(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._blame(
+        self._on_problem(
             f'the step assigns param_groups["{name}"], and a replay runs no Python. Step the '
             "scheduler, or assign it, outside the graphed function"
         )
@@ -59,18 +60,17 @@ class Adapter:
     """One call's worth of changes to the optimizers."""
 
     def __init__(
-        self, optimizers: Sequence[Optimizer], settings: Settings, blame: Blame, on_stranger: Blame
+        self, tracked: TrackedState, on_problem: OnProblem, on_undeclared: OnProblem
     ) -> None:
-        """`on_stranger` is told of an optimizer that was not declared, before it steps."""
-        self._on_stranger = on_stranger
+        """`on_undeclared` is told of an optimizer that was not declared, before it steps."""
+        self._on_undeclared = on_undeclared
         self.updates = 0
-        # An optimizer made state, which no graph may do again.
-        self.made_state = False
-        self._optimizers = optimizers
+        self.made_state = False  # An optimizer allocated state, which a graph must not repeat.
+        self._optimizers = optimizers = tracked.optimizers
         self._groups = [optimizer.param_groups for optimizer in optimizers]
         self._scales_itself = [getattr(o, SKIPS_OVERFLOW, False) for o in optimizers]
-        self._settings = settings
-        self._blame = blame
+        self._hyperparameters = tracked.hyperparameters
+        self._on_problem = on_problem
 
     @contextlib.contextmanager
     def installed(self, *, watch_groups: bool) -> Iterator[None]:
@@ -85,7 +85,7 @@ class Adapter:
             nested = any(optimizer is other for other, _ in updates)
             updates.append((optimizer, contextlib.ExitStack()))
             if optimizer not in self._optimizers:
-                self._on_stranger(
+                self._on_undeclared(
                     f"the step uses an optimizer ({type(optimizer).__name__}) that stepgraph was "
                     "not given. Add it to optimizer=, which also takes a list"
                 )
@@ -112,30 +112,31 @@ class Adapter:
                 while updates:  # An update that raised.
                     updates.pop()[1].close()
 
-    def _lives(self, which: int, index: int) -> dict[str, Live]:
-        return {at[2]: live for at, live in self._settings.live.items() if at[:2] == (which, index)}
+    def _live_values(self, which: int, index: int) -> dict[str, LiveValue]:
+        live = self._hyperparameters.live
+        return {place[2]: live[place] for place in live if place[:2] == (which, index)}
 
     def _watched(self, which: int) -> list[Group]:
         return [
-            _WatchedGroup(group, group, set(self._lives(which, index)), self._blame)
+            _WatchedGroup(group, group, set(self._live_values(which, index)), self._on_problem)
             for index, group in enumerate(self._groups[which])
         ]
 
     def _capturable(self, which: int, index: int, fuse: bool) -> Group:
         group = self._groups[which][index]
-        lives = self._lives(which, index)
-        values = group | {name: live.for_optimizer() for name, live in lives.items()}
+        live_values = self._live_values(which, index)
+        values = group | {name: live.for_optimizer() for name, live in live_values.items()}
         if "capturable" in values:
             values["capturable"] = True
         if _builtin_module(self._optimizers[which]) and "foreach" in values:
             if fuse:
                 values["fused"] = True
             # Of all settings, fused kernels can read only the learning rate from the device.
-            if values.get("fused") and set(lives) - {"lr"}:
+            if values.get("fused") and set(live_values) - {"lr"}:
                 values["fused"] = False
             # The one-by-one kernels of a capturable Adam make NaNs at a learning rate of 0.
             values["foreach"] = not values.get("fused")
-        return _WatchedGroup(group, values, set(), self._blame)
+        return _WatchedGroup(group, values, set(), self._on_problem)
 
     @contextlib.contextmanager
     def _updating(self, which: int) -> Iterator[None]:
@@ -143,7 +144,7 @@ class Adapter:
         builtin = _builtin_module(optimizer)
         with contextlib.ExitStack() as stack:
             stack.enter_context(replaced(optimizer, param_groups=self._groups[which]))
-            only_rates = all(name == "lr" for *_, name in self._settings.live)
+            only_rates = all(name == "lr" for *_, name in self._hyperparameters.live)
             fuse = only_rates and can_fuse(optimizer)
             groups = [self._capturable(which, i, fuse) for i in range(len(self._groups[which]))]
             stack.enter_context(replaced(optimizer, param_groups=groups))
@@ -156,11 +157,11 @@ class Adapter:
             fused = all(group.get("fused") for group in groups)
             if not (fused if builtin else self._scales_itself[which]):
                 stack.enter_context(skipped_on_overflow(optimizer))
-            lives = self._settings.live.values()
-            stack.enter_context(LiveScalars(lives, counts_on_device=bool(builtin)))
-            known = len(state_tensors(optimizer))
+            live_values = self._hyperparameters.live.values()
+            stack.enter_context(LiveScalars(live_values, counts_on_device=bool(builtin)))
+            states_before = len(state_tensors(optimizer))
             yield
-            self.made_state |= len(state_tensors(optimizer)) != known
+            self.made_state |= len(state_tensors(optimizer)) != states_before
             self.updates += 1
 
 

@@ -24,7 +24,7 @@ def _is_real(value: object) -> bool:
 
 
 @dataclass(slots=True)
-class Live:
+class LiveValue:
     """A number, or a tuple of them such as `betas`, that graphs read from the device."""
 
     group: Group
@@ -52,9 +52,9 @@ def _signs(value: object) -> list[tuple[bool, bool]]:
     return [(x > 0, x < 0) for x in _parts(value)]
 
 
-class Settings:
+class Hyperparameters:
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
-        self.live: dict[Place, Live] = {}
+        self.live: dict[Place, LiveValue] = {}
         self.updates = 0  # That this step has made, by any optimizer.
         self._optimizers = optimizers
         self._seen: dict[Place, tuple[Any, ...]] = {}
@@ -78,7 +78,7 @@ class Settings:
                 self._seen[place], self._changed_at[place] = _parts(value), self.updates
             counts = all(isinstance(part, int) for part in _parts(value))
             if place in was_live or (often and not counts):
-                live = self.live[place] = Live(group, place[2])
+                live = self.live[place] = LiveValue(group, place[2])
                 with torch.inference_mode(False):
                     # In float64, so that 1 - beta2 loses no more than in Python.
                     live.tensors = [

@@ -41,7 +41,7 @@ def can_fuse(optimizer: Optimizer) -> bool:
                 and p.dtype == torch.float32
                 and type(p) is torch.nn.Parameter
                 and (optimizer.state.get(p) or not needs_state)
-                and all(x.stride() == p.stride() for x in _like(p, optimizer))
+                and all(x.stride() == p.stride() for x in _same_shaped(p, optimizer))
                 for p in group["params"]
                 if p.grad is not None
             )
@@ -50,7 +50,7 @@ def can_fuse(optimizer: Optimizer) -> bool:
     return True
 
 
-def _like(parameter: Tensor, optimizer: Optimizer) -> list[Tensor]:
+def _same_shaped(parameter: Tensor, optimizer: Optimizer) -> list[Tensor]:
     """What a fused kernel walks through in step with the parameter."""
     others = [parameter.grad, *optimizer.state.get(parameter, {}).values()]
     return [x for x in others if isinstance(x, Tensor) and x.shape == parameter.shape]
@@ -91,9 +91,8 @@ def skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
     with torch.no_grad():
         skip = overflowed.bool()
         for group, old in saved:
-            parts = torch.where(skip, old, _joined(group), out=old).split(
-                [x.numel() for x in group]
-            )
+            chosen = torch.where(skip, old, _joined(group), out=old)
+            parts = chosen.split([x.numel() for x in group])
             foreach_copy_(group, [p.view_as(x) for p, x in zip(parts, group, strict=True)])
     # State is made only in eager steps, which may wait for the device.
     if any(optimizer.state.get(parameter) for parameter in stateless) and skip.item():

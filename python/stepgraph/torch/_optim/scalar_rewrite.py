@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .. import _torch_compat as compat
-from .hyperparameters import Live
+from .hyperparameters import LiveValue
 
 _COMPARISONS = {"eq", "ne", "gt", "lt", "ge", "le"}
 # By operation: the keyword of its factor, and the operand that this multiplies.
@@ -47,11 +47,13 @@ def _foreach(func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[
 class LiveScalars(TorchFunctionMode):
     """Rewrites the calls that take a number, such as `add_(x, alpha=-lr)`, when given a tensor."""
 
-    def __init__(self, lives: Iterable[Live], *, counts_on_device: bool) -> None:
+    def __init__(self, live_values: Iterable[LiveValue], *, counts_on_device: bool) -> None:
         """With `counts_on_device`, `step.item()` stays a tensor, as under torch.compile."""
         super().__init__()
         self._counts_on_device = counts_on_device
-        self._lives = {id(t): (live, i) for live in lives for i, t in enumerate(live.tensors)}
+        self._live_values = {
+            id(t): (live, i) for live in live_values for i, t in enumerate(live.tensors)
+        }
 
     def __torch_function__(
         self,
@@ -63,12 +65,12 @@ class LiveScalars(TorchFunctionMode):
         args, kwargs = list(args), dict(kwargs or {})
         name = getattr(func, "__name__", "")
         operation = name.removeprefix(compat.FOREACH_PREFIX).strip("_")
-        if args and id(args[0]) in self._lives:
+        if args and id(args[0]) in self._live_values:
             against_zero = (
                 operation in _COMPARISONS and type(args[1]) in (int, float) and not args[1]
             )
             if against_zero or operation == "bool":
-                live, part = self._lives[id(args[0])]
+                live, part = self._live_values[id(args[0])]
                 live.branched_on = True
                 value = float(live.value[part] if isinstance(live.value, tuple) else live.value)
                 return getattr(value, f"__{operation}__")(*args[1:])

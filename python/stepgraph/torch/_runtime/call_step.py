@@ -1,7 +1,6 @@
 """Calls the user's step in the one way that warm-up, audit, capture and `check` share."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 from ... import _tree
 from .._audit.hazards import Hazards
 from .._key.arguments import Call, is_plain
-from .._key.tracked_state import Scope
-from .._optim.adapter import Adapter, Blame, without_waits
-from . import gradient_buffers
+from .._key.tracked_state import TrackedState
+from .._optim.adapter import Adapter, OnProblem, without_waits
+from .gradient_buffers import gather, gathered_early
 
 
 class Outcome(NamedTuple):
@@ -43,24 +42,14 @@ def buffers_for(call: Call, device: torch.device) -> list[Tensor]:
         return [torch.empty_like(x, device=device, requires_grad=False) for x in call.tensors]
 
 
-@contextlib.contextmanager
-def _own_casts() -> Iterator[None]:
-    """Autocast's copies of the weights must be made within the step, and not outlive it."""
-    torch.clear_autocast_cache()
-    try:
-        yield
-    finally:
-        torch.clear_autocast_cache()
-
-
 def run(
-    scope: Scope,
+    tracked: TrackedState,
     call: Call,
     buffers: list[Tensor],
     hazards: Hazards | None = None,
     *,
     adapt: bool = True,
-    on_stranger: Blame | None = None,
+    on_undeclared: OnProblem | None = None,
 ) -> Outcome:
     """Without `adapt`, the optimizers keep their own ways, for a step that will not be captured."""
     # Aliases, so that a step that reshapes an argument in place leaves the buffer as it is.
@@ -68,31 +57,30 @@ def run(
         buffer.detach().requires_grad_(x.requires_grad)
         for buffer, x in zip(buffers, call.tensors, strict=True)
     ]
-    args, kwargs = call.given(inputs)
-    blame: Blame = hazards.blame if hazards else lambda problem: None
-    adapter = Adapter(scope.optimizers, scope.settings, blame, on_stranger or blame)
+    args, kwargs = call.with_tensors(inputs)
+    on_problem: OnProblem = hazards.add_error if hazards else lambda problem: None
+    adapter = Adapter(tracked, on_problem, on_undeclared or on_problem)
     leaves: list[Any] = []
     with hazards.watching() if hazards else contextlib.nullcontext():
         adapted = adapter.installed(watch_groups=hazards is not None)
-        # On this thread, so that optimizers in backward hooks are seen, and have a line to blame.
-        one_thread = torch.autograd.set_multithreading_enabled(False)
-        was_used = hazards.tape.has_used if hazards else lambda buffer: True
-        early = gradient_buffers.gathered_early(scope.parameters, was_used)
-        with (
-            one_thread,
-            _own_casts(),
-            early as gathered,
-            adapted if adapt else without_waits(scope.optimizers),
-        ):
-            node = _tree.flatten(scope.function(*args, **kwargs), leaves)
-        gradient_buffers.gather(scope.parameters)
+        was_used = hazards.recorder.has_used if hazards else lambda buffer: True
+        with contextlib.ExitStack() as stack:
+            # Backward runs on this thread, so that an optimizer in a hook is seen, with its line.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            # Autocast's copies of the weights must be made within the step, and not outlive it.
+            torch.clear_autocast_cache()
+            stack.callback(torch.clear_autocast_cache)
+            gathered = stack.enter_context(gathered_early(tracked.parameters, was_used))
+            stack.enter_context(adapted if adapt else without_waits(tracked.optimizers))
+            node = _tree.flatten(tracked.function(*args, **kwargs), leaves)
+        gather(tracked.parameters)
     for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
         if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
             hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""
-            hazards.blame(
+            hazards.add_error(
                 f"the step's {path} is a {type(leaf).__name__}, whose contents a replay would "
                 f"overwrite. Return tensors and plain values, nested as you like{hint}",
-                hazards.tape.where,
+                hazards.recorder.where,
             )
     return Outcome(
         node,

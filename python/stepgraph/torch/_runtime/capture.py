@@ -4,7 +4,7 @@ import contextlib
 import gc
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -40,7 +40,7 @@ _GENERATOR = (
     "later, or preserve_rng_state=False if the block draws no random numbers"
 )
 
-_KEEPERS: weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph] = weakref.WeakKeyDictionary()
+_WORKSPACE_GRAPHS = weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph]()  # Never launched.
 # Some versions' host allocator goes on pointing at a graph whose capture broke.
 _BROKEN_GRAPHS: list[torch.cuda.CUDAGraph] = []
 
@@ -58,13 +58,10 @@ class _OnlyCapturedWork(compat.DispatchMode):
         kwargs = kwargs or {}
         devices = [x.device for x in tensors_in(args, list(kwargs.values()))]
         devices.append(torch.device(kwargs.get("device") or "cpu"))
-        works = isinstance(func, compat.OpOverload) and not func.is_view
-        works = works and not func.__name__.startswith(("empty", "record_stream"))
-        if (
-            works
-            and any(map(shared_gpu.is_gpu, devices))
-            and not torch.cuda.is_current_stream_capturing()
-        ):
+        launches = isinstance(func, compat.OpOverload) and not func.is_view
+        launches = launches and not func.__name__.startswith(("empty", "record_stream"))
+        on_gpu = any(map(shared_gpu.is_gpu, devices))
+        if launches and on_gpu and not torch.cuda.is_current_stream_capturing():
             raise Error(f"{func.__name__} is on a stream that is not part of the capture")
         return func(*args, **kwargs)
 
@@ -91,7 +88,10 @@ def capture(
                 stack.enter_context(_OnlyCapturedWork())  # type: ignore[no-untyped-call]
             return body()
 
-    with _collector_paused():
+    with contextlib.ExitStack() as paused:
+        if gc.isenabled():  # Collecting an old graph would break the capture.
+            paused.callback(gc.enable)
+            gc.disable()
         _keep_workspace(gpu)
         try:
             return _record(gpu, pool.handle, checked_body, audit.generators)
@@ -119,22 +119,10 @@ def explain(error: RuntimeError, audit: Audit) -> str:
         remedy = _DEFAULT_STREAM
     elif compat.GENERATOR_ERROR in text:
         remedy = _GENERATOR
-    elif where in audit.first_waits:
+    elif where in audit.waits_at:
         remedy = "An op there waits for the device. Use another, or move it out of the step"
     cause = text.strip().partition("\n")[0]
     return f"{where}: the capture failed, and nothing ran: {cause}. {remedy}"
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Collecting an old graph would break the capture."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 # A device's first graph also makes the tensors of its generator, which later captures write to.
@@ -153,9 +141,9 @@ def _keep_workspace(gpu: Gpu) -> None:
             torch.addmm(x[0], torch.mm(x, x), x)  # By cuBLAS, and by cuBLASLt.
 
         multiply()
-        for _ in range(1 if gpu in _KEEPERS else 2):  # The first time, there is none to free yet.
-            pool = _KEEPERS[gpu].pool() if gpu in _KEEPERS else torch.cuda.graph_pool_handle()
-            _KEEPERS[gpu], _ = _record(gpu, pool, multiply, ())  # It is never launched.
+        if gpu not in _WORKSPACE_GRAPHS:  # So that the next line always destroys an older graph.
+            _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, torch.cuda.graph_pool_handle(), multiply, ())
+        _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, _WORKSPACE_GRAPHS[gpu].pool(), multiply, ())
 
 
 def _record(

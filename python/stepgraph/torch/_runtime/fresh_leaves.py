@@ -16,7 +16,7 @@ from torch.autograd.graph import get_gradient_edge
 
 from .._torch_compat import TENSOR_HOOKS, swap_tensor_impl
 
-_KEPT = ("requires_grad", "grad_dtype", "grad")
+_KEPT_ATTRIBUTES = ("requires_grad", "grad_dtype", "grad")
 
 
 def _node_of(parameter: Tensor) -> Any:
@@ -39,7 +39,7 @@ def _hooks_beside(handle: Any) -> list[Any]:
 
 def _swap(parameter: Tensor, other: Tensor) -> None:
     """The Python objects trade autograd's records, and `parameter` keeps its gradient and flags."""
-    kept = {name: getattr(parameter, name) for name in _KEPT if hasattr(parameter, name)}
+    kept = {name: getattr(parameter, name) for name in _KEPT_ATTRIBUTES if hasattr(parameter, name)}
     swap_tensor_impl(parameter, other)
     for name, value in kept.items():
         setattr(parameter, name, value)

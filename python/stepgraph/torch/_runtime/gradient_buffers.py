@@ -23,38 +23,38 @@ from .._hooks import untraced
 from .._torch_compat import base_of, foreach_copy_, has_other_holders
 from .memory import LARGE_TENSOR
 
-_BOXES = WeakTensorKeyDictionary()
+_HOLDERS = WeakTensorKeyDictionary()
 
 
-class Moves:
+class MoveFlag:
     """Tells one step's graphs that a gradient's buffer is no longer the one that they write."""
 
     happened = False
 
 
-class Box(list[Any]):
+class BufferHolder(list[Any]):
     """Holds a buffer, or None until there is one. It lives as long as a step that uses it."""
 
     def __init__(self) -> None:
         super().__init__([None])
-        self.watchers: weakref.WeakSet[Moves] = weakref.WeakSet()
-        self.is_users = False
+        self.move_flags: weakref.WeakSet[MoveFlag] = weakref.WeakSet()
+        self.user_owned = False
         self.was_hidden = False
         self.is_in_pool = False  # As a loan to a capture leaves it.
         self.step_may_place = True  # Until a step puts the gradient somewhere new each time.
 
-    def put(self, buffer: Tensor, *, is_users: bool) -> None:
+    def put(self, buffer: Tensor, *, user_owned: bool) -> None:
         if self[0] is not None:
-            for moves in self.watchers:
-                moves.happened = True
-        self[0], self.is_users = buffer, is_users
+            for flag in self.move_flags:
+                flag.happened = True
+        self[0], self.user_owned = buffer, user_owned
 
 
-def buffer_of(parameter: Tensor) -> Box:
-    if (box := _BOXES.get(parameter, lambda: None)()) is None:
-        box = Box()
-        _BOXES[parameter] = weakref.ref(box)
-    return cast(Box, box)
+def holder_of(parameter: Tensor) -> BufferHolder:
+    if (holder := _HOLDERS.get(parameter, lambda: None)()) is None:
+        holder = BufferHolder()
+        _HOLDERS[parameter] = weakref.ref(holder)
+    return cast(BufferHolder, holder)
 
 
 def hide_buffer(parameter: Tensor) -> bool:
@@ -62,18 +62,18 @@ def hide_buffer(parameter: Tensor) -> bool:
 
     A step may then drop that, or assign to its `.data`, and the buffer stays where it is.
     """
-    box, gradient = buffer_of(parameter), parameter.grad
-    if gradient is None or gradient is not box[0]:
+    holder, gradient = holder_of(parameter), parameter.grad
+    if gradient is None or gradient is not holder[0]:
         return False
     with torch.inference_mode(False):
-        parameter.grad, box.was_hidden = gradient.detach(), True
+        parameter.grad, holder.was_hidden = gradient.detach(), True
     return True
 
 
-def refill(box: Box) -> None:
+def refill(holder: BufferHolder) -> None:
     """Give a buffer memory again, if a loan has taken that."""
-    if box[0] is not None and not box[0].untyped_storage().nbytes():
-        box[0].untyped_storage().resize_(box[0].nbytes)
+    if holder[0] is not None and not holder[0].untyped_storage().nbytes():
+        holder[0].untyped_storage().resize_(holder[0].nbytes)
 
 
 def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
@@ -82,15 +82,15 @@ def gather(parameters: Sequence[Tensor], *, from_outside: bool = False) -> None:
     A backward pass may return views of a larger tensor too, as cuDNN's RNNs and torch.cat do. The
     user's flat buffer differs in that it outlives the gradients.
     """
-    strays = [p for p in parameters if p.grad is not None and not _is_in_place(p)]
-    views = [(p, *_place_of(p.grad)) for p in strays if _may_be_users(p, from_outside)]
-    _copy_to_buffers(strays)
-    for parameter, flat, layout in views:
+    misplaced = [p for p in parameters if p.grad is not None and not _is_in_place(p)]
+    views = [(p, *_place_of(p.grad)) for p in misplaced if _may_be_user_owned(p, from_outside)]
+    _copy_to_buffers(misplaced)
+    for parameter, flat, geometry in views:
         if (storage := flat()) is not None:
-            box = buffer_of(parameter)
+            holder = holder_of(parameter)
             with torch.inference_mode(False):
-                box.put(box[0].new_empty(0).set_(storage, *layout), is_users=True)
-            parameter.grad = box[0]
+                holder.put(holder[0].new_empty(0).set_(storage, *geometry), user_owned=True)
+            parameter.grad = holder[0]
 
 
 @contextlib.contextmanager
@@ -112,14 +112,14 @@ def gathered_early(
     def after(parameter: Tensor) -> None:
         gradient = parameter.grad
         plain = gradient is not None and not gradient.requires_grad and not gradient.is_sparse
-        if plain and is_new.get(id(parameter)) and is_unseen(box := buffer_of(parameter)):
-            moved.setdefault(id(parameter), was_used(box[0]))
+        if plain and is_new.get(id(parameter)) and is_unshared(holder := holder_of(parameter)):
+            moved.setdefault(id(parameter), was_used(holder[0]))
             _copy_to_buffers([parameter])
             hide_buffer(parameter)
 
     with contextlib.ExitStack() as hooks:
         for p in parameters:
-            if p.requires_grad and buffer_of(p)[0] is not None and p.nbytes >= LARGE_TENSOR:
+            if p.requires_grad and holder_of(p)[0] is not None and p.nbytes >= LARGE_TENSOR:
                 hide_buffer(p)
                 hooks.enter_context(p.register_hook(functools.partial(before, p)))
                 hooks.enter_context(p.register_post_accumulate_grad_hook(after))
@@ -127,25 +127,26 @@ def gathered_early(
 
 
 def _place_of(tensor: Any) -> tuple[weakref.ref[torch.UntypedStorage], tuple[Any, ...]]:
-    layout = (tensor.storage_offset(), tensor.shape, tensor.stride())
-    return weakref.ref(tensor.untyped_storage()), layout
+    geometry = (tensor.storage_offset(), tensor.shape, tensor.stride())
+    return weakref.ref(tensor.untyped_storage()), geometry
 
 
 def _is_in_place(parameter: Any) -> bool:
     """A new view of the buffer's very memory counts, and is replaced by the buffer."""
-    box = buffer_of(parameter)
+    holder = holder_of(parameter)
     if parameter.grad.layout is not torch.strided:
         raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
-    if (box.is_users or box.was_hidden) and _place_of(parameter.grad) == _place_of(box[0]):
-        parameter.grad = box[0]
-    return parameter.grad is box[0]
+    may_be_alias = holder.user_owned or holder.was_hidden
+    if may_be_alias and _place_of(parameter.grad) == _place_of(holder[0]):
+        parameter.grad = holder[0]
+    return parameter.grad is holder[0]
 
 
-def _may_be_users(parameter: Any, from_outside: bool) -> bool:
-    box, gradient = buffer_of(parameter), parameter.grad
+def _may_be_user_owned(parameter: Any, from_outside: bool) -> bool:
+    holder, gradient = holder_of(parameter), parameter.grad
     if not from_outside:
-        box.step_may_place &= not box.is_users
-        if base_of(gradient) is None or not box.step_may_place:
+        holder.step_may_place &= not holder.user_owned
+        if base_of(gradient) is None or not holder.step_may_place:
             return False
     return bool(gradient.untyped_storage().nbytes() > gradient.nbytes)
 
@@ -154,14 +155,14 @@ def _copy_to_buffers(parameters: Sequence[Any]) -> None:
     """Those that may need memory go one by one, so that each is freed before the next."""
     small = []
     for parameter in parameters:
-        box = buffer_of(parameter)
-        if box[0] is None or box.is_users or _kind(box[0]) != _kind(parameter.grad):
+        holder = holder_of(parameter)
+        if holder[0] is None or holder.user_owned or _kind(holder[0]) != _kind(parameter.grad):
             with torch.inference_mode(False):
                 new = torch.empty_like(parameter, dtype=parameter.grad.dtype, requires_grad=False)
-            box.put(new.copy_(parameter.grad.detach()), is_users=False)
+            holder.put(new.copy_(parameter.grad.detach()), user_owned=False)
             parameter.grad = new
         elif parameter.nbytes >= LARGE_TENSOR:
-            refill(box)
+            refill(holder)
             _copy_together([parameter])
         else:
             small.append(parameter)
@@ -170,7 +171,7 @@ def _copy_to_buffers(parameters: Sequence[Any]) -> None:
 
 
 def _copy_together(parameters: Sequence[Any]) -> None:
-    buffers = [buffer_of(parameter)[0] for parameter in parameters]
+    buffers = [holder_of(parameter)[0] for parameter in parameters]
     with torch.no_grad():
         foreach_copy_(buffers, [parameter.grad for parameter in parameters])
     for parameter, buffer in zip(parameters, buffers, strict=True):
@@ -181,8 +182,8 @@ def _kind(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
 
-def is_unseen(box: Box, aliases: int = 0) -> bool:
+def is_unshared(holder: BufferHolder, aliases: int = 0) -> bool:
     """Whether only the box, and so many aliases, hold the buffer. A step may keep one to read."""
     probe = [object()]
-    held_in_python = sys.getrefcount(box[0]) > sys.getrefcount(probe[0])
-    return not held_in_python and not has_other_holders(box[0], aliases)
+    held_in_python = sys.getrefcount(holder[0]) > sys.getrefcount(probe[0])
+    return not held_in_python and not has_other_holders(holder[0], aliases)

@@ -18,26 +18,26 @@ from torch import Tensor
 
 from .._audit.audit import Audit
 from .._hooks import collector_watched, untraced
-from .gradient_buffers import Box, buffer_of, hide_buffer, is_unseen, refill
+from .gradient_buffers import BufferHolder, hide_buffer, holder_of, is_unshared, refill
 from .memory import LARGE_TENSOR
 
 
 def _lendable(parameters: Sequence[Tensor]) -> list[Tensor]:
     """Those that have a large buffer of ours, which `model.cpu()` has not taken along."""
-    boxes = ((p, buffer_of(p)) for p in parameters if p.nbytes >= LARGE_TENSOR)
-    ours = ((p, box[0]) for p, box in boxes if box[0] is not None and not box.is_users)
+    holders = ((p, holder_of(p)) for p in parameters if p.nbytes >= LARGE_TENSOR)
+    ours = ((p, each[0]) for p, each in holders if each[0] is not None and not each.user_owned)
     return [p for p, x in ours if x.device == p.device and x.untyped_storage().resizable()]
 
 
 def _absent_bytes(parameters: Sequence[Tensor]) -> int:
-    buffers = (buffer_of(parameter)[0] for parameter in parameters)
+    buffers = (holder_of(parameter)[0] for parameter in parameters)
     return sum(x.nbytes for x in buffers if not x.untyped_storage().nbytes())
 
 
-def _empty_if_unseen(box: Box, aliases: int = 0) -> None:
-    if is_unseen(box, aliases):
-        box[0].untyped_storage().resize_(0)
-        box.is_in_pool = False
+def _empty_if_unshared(holder: BufferHolder, aliases: int = 0) -> None:
+    if is_unshared(holder, aliases):
+        holder[0].untyped_storage().resize_(0)
+        holder.is_in_pool = False
 
 
 def give_up_spare_memory(parameters: Sequence[Tensor]) -> None:
@@ -45,14 +45,14 @@ def give_up_spare_memory(parameters: Sequence[Tensor]) -> None:
 
     PyTorch can neither use nor free the rest of a pool's segment while one buffer lies in it.
     """
-    boxes = [buffer_of(parameter) for parameter in _lendable(parameters)]
-    for box in boxes:
-        _empty_if_unseen(box)
+    holders = [holder_of(parameter) for parameter in _lendable(parameters)]
+    for holder in holders:
+        _empty_if_unshared(holder)
     with contextlib.suppress(torch.OutOfMemoryError):  # Then they stay where they are.
-        for box in boxes:
-            if box.is_in_pool:
-                box[0].untyped_storage().resize_(box[0].nbytes)  # It always makes a copy.
-                box.is_in_pool = False
+        for holder in holders:
+            if holder.is_in_pool:
+                holder[0].untyped_storage().resize_(holder[0].nbytes)  # It always makes a copy.
+                holder.is_in_pool = False
 
 
 class EagerLoan:
@@ -74,11 +74,11 @@ class EagerLoan:
         at_backward: list[tuple[int, int]] = []  # The bytes that were lent, and all in use.
 
         @untraced
-        def on_drop(box: Box) -> None:
+        def on_drop(holder: BufferHolder) -> None:
             # The step may call another graphed function, which may capture. And in PyTorch 2.6,
             # the collector may end a tensor's weak references while a parameter holds it.
             if no_graphs() and not collecting():
-                _empty_if_unseen(box, aliases=1)  # The one that is ending.
+                _empty_if_unshared(holder, aliases=1)  # The one that is ending.
 
         @untraced
         def on_gradient(gradient: Tensor) -> None:
@@ -91,7 +91,7 @@ class EagerLoan:
             for parameter in self._trained:
                 stack.enter_context(parameter.register_hook(on_gradient))
                 if hide_buffer(parameter):
-                    dropped = weakref.finalize(parameter.grad, on_drop, buffer_of(parameter))
+                    dropped = weakref.finalize(parameter.grad, on_drop, holder_of(parameter))
                     stack.callback(dropped.detach)
             yield
         for lent, in_use in at_backward:
@@ -110,27 +110,27 @@ class CaptureLoan:
         self._taken: list[Tensor] = []
         used = {id(ref()) for ref in audit.outside}
         others = set(_lendable(parameters)) - set(self._wanted)
-        self._needed = [b for b in map(buffer_of, others) if id(b[0].untyped_storage()) in used]
+        self._needed = [b for b in map(holder_of, others) if id(b[0].untyped_storage()) in used]
 
     def open(self) -> None:
         """Empty the buffers that are wanted. The others that the step uses get memory now."""
-        for box in self._needed:
-            refill(box)
+        for holder in self._needed:
+            refill(holder)
         for parameter in self._wanted:
-            box = buffer_of(parameter)
-            if is_unseen(box, aliases=hide_buffer(parameter)):
+            holder = holder_of(parameter)
+            if is_unshared(holder, aliases=hide_buffer(parameter)):
                 self._taken.append(parameter)
-                box.is_in_pool = True
-                box[0].untyped_storage().resize_(0)
+                holder.is_in_pool = True
+                holder[0].untyped_storage().resize_(0)
         if self._taken:
             torch.cuda.empty_cache()  # A capture can take only what the device has free.
 
     def cancel(self) -> None:
         """After a failed capture. The gradients that the step was about to drop are now zero."""
-        for box in map(buffer_of, self._taken):
-            box[0].untyped_storage().resize_(0)
-            box.is_in_pool = False
+        for holder in map(holder_of, self._taken):
+            holder[0].untyped_storage().resize_(0)
+            holder.is_in_pool = False
         for parameter in self._taken:
             if parameter.grad is not None:
-                refill(buffer_of(parameter))
+                refill(holder_of(parameter))
                 parameter.grad.zero_()

@@ -22,12 +22,12 @@ from .._torch_compat import storage_at_address
 Shapes = list[tuple[int, ...]]
 
 LARGE_TENSOR = 4 << 20  # Bytes. It is worth some work not to hold such a tensor twice.
-_TRIFLE = 256 << 20  # Fewer bytes are not worth the wait of freeing them.
+_NEGLIGIBLE = 256 << 20  # Fewer bytes are not worth the wait of freeing them.
 # Pools under this share of the unused memory are kept for a step whose need is unknown.
 _SMALL_SHARE = 0.1
 # A function's first few warm-ups that would take this much beside as large a pool get the pool's
 # memory, even if both would fit. So a short batch or an evaluation does not double a run's peak.
-_LARGE, _FAVOURS = 1 << 30, 6
+_LARGE, _EARLY_DROPS = 1 << 30, 6
 _SLACK = 1.1  # Blocks never pack alike twice.
 # A graph that was replayed less often than this did not pay for its capture.
 _REPLAYS_THAT_PAY = 16
@@ -46,13 +46,13 @@ def _growth(shapes: Shapes, before: Shapes) -> float:
     return max(map(math.prod, growths), default=1)
 
 
-class Tenant:
+class MemoryClient:
     """One graphed function: what its eager steps need, and how its graphs have fared."""
 
     def __init__(self, drop_graphs: Callable[[str], None]) -> None:
         self.drop_graphs = drop_graphs
         self.replays = self.captures = 0  # Since its graphs last had to make room.
-        self.favours_left = _FAVOURS
+        self.early_drops_left = _EARLY_DROPS
         self._wasted_rounds = 0  # How often running they were dropped before they had paid.
         self._calls_to_wait = 0
         self._largest: dict[Hashable, _Largest] = {}  # By kind of call, whatever its sizes.
@@ -103,23 +103,21 @@ class Pool:
         self.bytes = 0
         self.largest_need = 0.0  # Of the graphs that it has grown for.
         # The largest of each function's graphs.
-        self.demands: weakref.WeakKeyDictionary[Tenant, Demand] = weakref.WeakKeyDictionary()
+        self.demands: weakref.WeakKeyDictionary[MemoryClient, Demand] = weakref.WeakKeyDictionary()
         self._inputs: dict[int, torch.UntypedStorage] = {}  # By position among the arguments.
 
-    def can_serve(self, tenant: Tenant, demand: Demand) -> bool:
+    def can_serve(self, client: MemoryClient, demand: Demand) -> bool:
         """Its blocks can be split for a smaller step, but not joined for a slightly larger one."""
-        larger = demand.arguments > self.demands.get(tenant, demand).arguments
+        larger = demand.arguments > self.demands.get(client, demand).arguments
         return demand.need * (_SLACK if larger else 1 / _SLACK) <= self.largest_need
 
-    def note_capture(self, tenant: Tenant, demand: Demand) -> None:
-        tenant.captures += 1
+    def note_capture(self, client: MemoryClient, demand: Demand) -> None:
+        client.captures += 1
         segments = torch.cuda.memory_snapshot()
         self.bytes = sum(s["total_size"] for s in segments if s["segment_pool_id"] == self.handle)
         self.largest_need = max(self.largest_need, demand.need)
-        old = self.demands.get(tenant, demand)
-        self.demands[tenant] = Demand(
-            max(old.need, demand.need), max(old.arguments, demand.arguments)
-        )
+        need, arguments = self.demands.get(client, demand)
+        self.demands[client] = Demand(max(need, demand.need), max(arguments, demand.arguments))
 
     def input_for(self, position: int, like: torch.Tensor, device: torch.device) -> torch.Tensor:
         """A graph's input. Large ones share memory, as each is filled just before its replay."""
@@ -133,7 +131,7 @@ class Pool:
             return empty.set_(self._inputs[position], 0, shape.shape, shape.stride())
 
 
-def borrowed(result: Any) -> Any:
+def as_unowned(result: Any) -> Any:
     """A graph's result, if large, without its claim on the pool, so that later graphs reuse that.
 
     It is valid from its graph's replay until the pool's next one, and is copied in between.
@@ -160,7 +158,7 @@ class Memory:
         return not any(pool.demands for pool in self._pools.values())
 
     def before_eager_step(
-        self, tenant: Tenant, need: float, *, lendable: int, warmup: bool
+        self, client: MemoryClient, need: float, *, lendable: int, warmup: bool
     ) -> None:
         """`lendable` is the bytes of gradients that it could use too, if there were no graphs."""
         reason = "an eager step needs its memory"
@@ -169,13 +167,13 @@ class Memory:
             free, held = self._free() + self.cached(), pooled + lendable
             if need * _SLACK > free and (need < math.inf or held > _SMALL_SHARE * (free + held)):
                 self.make_room(reason)
-            elif warmup and tenant.favours_left and min(need, pooled) > _LARGE:
-                tenant.favours_left -= 1
+            elif warmup and client.early_drops_left and min(need, pooled) > _LARGE:
+                client.early_drops_left -= 1
                 self._drop(list(self._pools), reason)
 
-    def tidy(self) -> None:
+    def empty_cache(self) -> None:
         """Empty PyTorch's cache, so that `cached` can measure the next step."""
-        if self.cached() > _TRIFLE:
+        if self.cached() > _NEGLIGIBLE:
             torch.cuda.empty_cache()
 
     def cached(self) -> int:
@@ -183,14 +181,14 @@ class Memory:
         reserved = torch.cuda.memory_reserved(self._device)
         return max(0, reserved - torch.cuda.memory_allocated(self._device) - self._pooled())
 
-    def pool_for(self, owner: Hashable, tenant: Tenant, demand: Demand) -> Pool:
+    def pool_for(self, owner: Hashable, client: MemoryClient, demand: Demand) -> Pool:
         """The pool for a capture, with what room can be made for it."""
         torch.cuda.empty_cache()  # A capture cannot take back what eager steps left in the cache.
         mine = None if self._one_pool else owner
-        if mine not in self._pools or not self._pools[mine].can_serve(tenant, demand):
-            if mine in self._pools and self._pools[mine].bytes > _TRIFLE:
+        if mine not in self._pools or not self._pools[mine].can_serve(client, demand):
+            if mine in self._pools and self._pools[mine].bytes > _NEGLIGIBLE:
                 dropped = self._drop([mine], "a larger step needs a new pool, which it will share")
-                for other in set(dropped) - {tenant}:
+                for other in set(dropped) - {client}:
                     other.note_crowded_out()
             if demand.need * _SLACK > self._free() and self._pools:
                 self._one_pool |= any(key != mine for key in self._pools)
@@ -204,12 +202,12 @@ class Memory:
 
     def make_room(self, reason: str) -> bool:
         """Drop all graphs, and say whether there were any."""
-        tenants = self._drop(list(self._pools), reason)
-        for tenant in tenants:
-            tenant.note_crowded_out()
-        return bool(tenants)
+        clients = self._drop(list(self._pools), reason)
+        for client in clients:
+            client.note_crowded_out()
+        return bool(clients)
 
-    def shrink(self, leaving: Tenant | None = None) -> None:
+    def shrink(self, leaving: MemoryClient | None = None) -> None:
         """Give back each pool that grew for a function which no longer has graphs in it."""
         if not self._lock.acquire(blocking=False):  # The collector calls this, on any thread.
             return
@@ -218,23 +216,21 @@ class Memory:
             for key, pool in self._pools.items():
                 if leaving is not None:
                     pool.demands.pop(leaving, None)
-                unused = pool.largest_need - _SLACK * max(
-                    (d.need for d in pool.demands.values()), default=0
-                )
-                oversized += [key] * (unused > _TRIFLE)
+                needed = max((demand.need for demand in pool.demands.values()), default=0)
+                oversized += [key] * (pool.largest_need - _SLACK * needed > _NEGLIGIBLE)
             self._drop(oversized, "its pool had grown for graphs that are gone")
         finally:
             self._lock.release()
 
-    def _drop(self, keys: list[Hashable], reason: str) -> list[Tenant]:
+    def _drop(self, keys: list[Hashable], reason: str) -> list[MemoryClient]:
         # The collector may have taken a pool since its key was listed.
         pools = (self._pools.pop(key, None) for key in keys)
-        tenants = [tenant for pool in pools if pool for tenant in pool.demands]
-        for tenant in tenants:
-            tenant.drop_graphs(reason)
+        clients = [client for pool in pools if pool for client in pool.demands]
+        for client in clients:
+            client.drop_graphs(reason)
         if keys:
             torch.cuda.empty_cache()
-        return tenants
+        return clients
 
     def _pooled(self) -> int:
         return sum(pool.bytes for pool in self._pools.values())

@@ -15,19 +15,20 @@ from torch import Tensor
 from ... import _core, _keys
 from ..._cache import new_cache
 from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
-from .._audit import interception, source_location, unsupported
+from .._audit import source_location, unsupported
 from .._audit.audit import Audit, summary
 from .._audit.hazards import Hazards
-from .._key.arguments import Call, Circumstances
-from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, Scope
+from .._audit.interception import waits_reported
+from .._key.arguments import AmbientKey, Call
+from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, TrackedState
 from .._torch_compat import compilations, version_of
 from . import call_step, capture, gradient_buffers, loans, shared_gpu
 from .call_step import Outcome
-from .memory import Demand, Pool, Tenant, borrowed
+from .memory import Demand, MemoryClient, Pool, as_unowned
 from .timeline import Timeline
 
 # Graphs that were dropped this many times running, before any replay, are not going to settle.
-_RESTLESS = 8
+_DROPS_BEFORE_WARNING = 8
 _ELSEWHERE = bytes(flag for flag in range(8) if flag & GRADIENT_ELSEWHERE)
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
 _NO_ROOM = "its capture ran out of memory"
@@ -46,7 +47,7 @@ class Limits(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Known:
+class _KeyInfo:
     """A key that has been seen."""
 
     key: _core.Key
@@ -68,11 +69,11 @@ class _Graph(NamedTuple):
 
 class Replayer:
     def __init__(
-        self, scope: Scope, circumstances: Circumstances, device: torch.device, limits: Limits
+        self, tracked: TrackedState, ambient: AmbientKey, device: torch.device, limits: Limits
     ) -> None:
-        scope.refresh()
-        unsupported.require_no_collectives(scope.modules)
-        if elsewhere := {str(p.device) for p in scope.parameters if p.device != device}:
+        tracked.refresh()
+        unsupported.require_no_collectives(tracked.modules)
+        if elsewhere := {str(p.device) for p in tracked.parameters if p.device != device}:
             raise _core.Error(
                 f"a graph runs on one device, and there are parameters on {device} and on "
                 f"{', '.join(sorted(elsewhere))}. Move them all to one GPU"
@@ -81,19 +82,19 @@ class Replayer:
         self._timeline = Timeline(device, self._gpu.stream())
         self.cache = new_cache(self, self._timeline, *limits)
         self.device = device
-        self._scope = scope
-        self._circumstances = circumstances
+        self._tracked = tracked
+        self._ambient = ambient
         self._fall_back = limits.fall_back
-        self._owner = id((scope.models or scope.optimizers or [self])[0])
-        self._tenant = Tenant(self.cache.drop_graphs)
+        self._owner = id((tracked.models or tracked.optimizers or [self])[0])
+        self._client = MemoryClient(self.cache.drop_graphs)
         self.notes: set[str] = set()  # For the report.
-        weakref.finalize(self._tenant, self._gpu.memory.shrink).atexit = False
+        weakref.finalize(self._client, self._gpu.memory.shrink).atexit = False
         self._profiled = _core.under_profiler()
-        self._known: dict[Hashable, _Known] = {}
+        self._infos: dict[Hashable, _KeyInfo] = {}
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
         self._drops = 0
         self._warned: set[str] = set()
-        scope.settings.review(device)
+        tracked.hyperparameters.review(device)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._gpu.lock:
@@ -123,17 +124,17 @@ class Replayer:
 
     def invalidate(self, reason: str) -> None:
         with self._gpu.lock:
-            self._known.clear()
-            self._tenant.forget_needs()
+            self._infos.clear()
+            self._client.forget_needs()
             self.cache.clear(reason)
-            self._gpu.memory.shrink(leaving=self._tenant)
+            self._gpu.memory.shrink(leaving=self._client)
             if self._gpu.memory.has_no_graphs():
-                loans.give_up_spare_memory(self._scope.parameters)
+                loans.give_up_spare_memory(self._tracked.parameters)
         self._freed.clear()
-        self._scope.settings.review(self.device)
-        self._scope.refresh()
+        self._tracked.hyperparameters.review(self.device)
+        self._tracked.refresh()
         self._drops += 1
-        if self._drops == _RESTLESS:
+        if self._drops == _DROPS_BEFORE_WARNING:
             self._warn(
                 f"steps keep running eagerly, because {reason} again and again. If the step needs "
                 "the value, pass it as a tensor argument, or update the tensor in place"
@@ -146,25 +147,25 @@ class Replayer:
         cache.mark(_core.OTHER)
         flags = self._notice_changes()
         call = Call(args, kwargs)
-        now = self._circumstances.now(call, self.device.type)
-        known = self._known.get((call.signature, flags, now)) or self._meet(call, flags, now)
-        mode, graph = cache.decide(known.key)
-        if known.refusal and mode != AS_EAGER and not cache.graphs_off:
-            cache.failed(known.refusal)
+        now = self._ambient.now(call, self.device.type)
+        info = self._infos.get((call.key, flags, now)) or self._register_key(call, flags, now)
+        mode, graph = cache.decide(info.key)
+        if info.refusal and mode != AS_EAGER and not cache.graphs_off:
+            cache.failed(info.refusal)
             if not self._fall_back:
-                raise _core.Error(known.refusal)
+                raise _core.Error(info.refusal)
             mode = AS_EAGER
         if mode == AS_CAPTURE:
-            mode = self._may_capture(known)
+            mode = self._may_capture(info)
         if mode == AS_CAPTURE:
             with self._range("capture"):
-                graph = self._capture(call, known, flags, stream)
+                graph = self._capture(call, info, flags, stream)
             mode = AS_CAPTURE if graph else AS_EAGER
         if mode not in (AS_REPLAY, AS_CAPTURE):
-            audit = graph.audit if mode == AS_AUDIT else known.audit
+            audit = graph.audit if mode == AS_AUDIT else info.audit
             del graph  # Its memory may be needed.
             with self._range("warmup" if mode == AS_WARMUP else "eager"):
-                return self._run_eagerly(call, known, audit, mode, stream)
+                return self._run_eagerly(call, info, audit, mode, stream)
 
         if mode == AS_REPLAY:
             self._feed(graph.inputs, call, stream)
@@ -173,48 +174,47 @@ class Replayer:
         cache.mark(_core.DISPATCH)
         cache.after_launch()
         if graph.effects and mode == AS_REPLAY:
-            self._scope.apply(graph.effects)
+            self._tracked.apply(graph.effects)
         result = self._deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
         self._drops = 0
-        self._tenant.replays += 1
+        self._client.replays += 1
         cache.end(mode)
         return result
 
-    def _may_capture(self, known: _Known) -> int:
+    def _may_capture(self, info: _KeyInfo) -> int:
         """Tell the policy of anything that stands in a capture's way, and return the new mode."""
-        if not known.audit.allows_capture():  # The thread is new, or `_known` forgot the audit.
+        if not info.audit.allows_capture():  # The thread is new, or `_infos` forgot the audit.
             self.cache.audit_lapsed()
             return AS_WARMUP
-        if self._tenant.waits():
+        if self._client.waits():
             self.cache.put_off(_CROWDED)
             return AS_EAGER
         return AS_CAPTURE
 
     def _notice_changes(self) -> bytes:
         """Returns the flags."""
-        scope = self._scope
-        if scope.watch.changes():
-            self.invalidate(f"{scope.changes()[0]} changed")
-        elif scope.settings.live and (name := scope.settings.upload()):
+        tracked = self._tracked
+        if tracked.watch.changes():
+            self.invalidate(f"{tracked.changes()[0]} changed")
+        elif tracked.hyperparameters.live and (name := tracked.hyperparameters.upload()):
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
-        flags = scope.watch.flags()
+        flags = tracked.watch.flags()
         if len(flags.translate(None, _ELSEWHERE)) != len(flags):
-            gradient_buffers.gather(scope.parameters, from_outside=True)
-            flags = scope.watch.flags()
-        if scope.gradient_moves.happened:
-            scope.gradient_moves.happened = False
-            if self._known:
+            gradient_buffers.gather(tracked.parameters, from_outside=True)
+            flags = tracked.watch.flags()
+        if tracked.buffer_move.happened:
+            tracked.buffer_move.happened = False
+            if self._infos:
                 self.invalidate("a .grad was moved into or out of a flat buffer")
         if self._freed:
             self.invalidate("a tensor that it uses was freed or replaced")
-            flags = scope.watch.flags()
+            flags = tracked.watch.flags()
         return flags
 
-    def _meet(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _Known:
-        function = self._scope.function
-        fields = call.fields(function) + self._scope.fields(flags) + Circumstances.fields(now)
-        known = _Known(_core.Key(fields), call.refusal(function), (call.kind(), flags, now))
-        return _keys.remember(self._known, (call.signature, flags, now), known)
+    def _register_key(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _KeyInfo:
+        key = self._tracked.key(call, flags, now)
+        info = _KeyInfo(key, call.refusal(self._tracked.function), (call.kind(), flags, now))
+        return _keys.remember(self._infos, (call.key, flags, now), info)
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
         tensors = call.tensors
@@ -228,34 +228,32 @@ class Replayer:
         self, call: Call, inputs: list[Tensor], written: list[int], outcome: Outcome
     ) -> Any:
         """Give the caller all that the step left in tensors that are ours."""
-        self._scope.settings.updates += outcome.updates
+        self._tracked.hyperparameters.updates += outcome.updates
         for index in written:
             call.tensors[index].detach().copy_(inputs[index])
         if outcome.input_gradients:
             sources = [call.tensors[index] for index, _ in outcome.input_gradients]
-            gradients = [
-                g.to(call.tensors[i].device, copy=True) for i, g in outcome.input_gradients
-            ]
-            torch.autograd.backward(sources, gradients)
+            copies = [g.to(call.tensors[i].device, copy=True) for i, g in outcome.input_gradients]
+            torch.autograd.backward(sources, copies)
         return outcome.result()
 
     def _run_eagerly(
-        self, call: Call, known: _Known, audit: Audit, mode: int, stream: torch.cuda.Stream
+        self, call: Call, info: _KeyInfo, audit: Audit, mode: int, stream: torch.cuda.Stream
     ) -> Any:
-        cache, scope = self.cache, self._scope
+        cache, tracked = self.cache, self._tracked
         for_capture = mode != AS_EAGER and not cache.graphs_off
         audited = mode == AS_AUDIT or cache.is_auditing
         compiled_before = compilations()
-        with self._room_for(call, known, mode):
+        with self._room_for(call, info, mode):
             inputs = call_step.buffers_for(call, self.device)
             self._feed(inputs, call, stream)
             versions = [version_of(x) for x in inputs]
-            hazards = Hazards(scope, self.device, inputs) if audited else None
+            hazards = Hazards(tracked, self.device, inputs, for_check=False) if audited else None
             cache.before_launch()
-            with (
-                self._waits_noted(audit) if for_capture and not audited else contextlib.ExitStack()
-            ):
-                outcome = call_step.run(scope, call, inputs, hazards, adapt=for_capture)
+            # The audit's modes turn some fast paths off, so only other warm-ups show their waits.
+            waits = waits_reported(self.device, lambda: audit.waits_at.add(source_location.here()))
+            with waits if for_capture and not audited else contextlib.nullcontext():
+                outcome = call_step.run(tracked, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         cache.after_launch()
         written = [i for i, x in enumerate(inputs) if version_of(x) != versions[i]]
@@ -266,8 +264,8 @@ class Replayer:
         if compiled_before == compilations() or cache.graphs_off:
             cache.warmed()
         audit.threads.add(threading.get_ident())
-        if scope.watch.changes():
-            scope.refresh()
+        if tracked.watch.changes():
+            tracked.refresh()
         cache.mark(_core.AUDIT if audited else _core.OTHER)
         if problems:
             cache.failed(f"the step cannot be replayed: {problems[0]}")
@@ -280,36 +278,30 @@ class Replayer:
         return result
 
     @contextlib.contextmanager
-    def _room_for(self, call: Call, known: _Known, mode: int) -> Iterator[None]:
+    def _room_for(self, call: Call, info: _KeyInfo, mode: int) -> Iterator[None]:
         """Make room for an eager step, and learn from a warm-up how much the next will take."""
         memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.tensors]
         measured = mode == AS_WARMUP and not self.cache.graphs_off
-        need = known.need if known.need < math.inf else self._tenant.estimate(known.kind, shapes)
-        is_larger = measured and not self._tenant.has_seen_larger(known.kind, shapes)
-        loan = loans.EagerLoan(self._scope.parameters, self.device)
+        need = info.need if info.need < math.inf else self._client.estimate(info.kind, shapes)
+        is_larger = measured and not self._client.has_seen_larger(info.kind, shapes)
+        loan = loans.EagerLoan(self._tracked.parameters, self.device)
         memory.before_eager_step(
-            self._tenant, max(need, loan.owed), lendable=loan.available, warmup=measured
+            self._client, max(need, loan.owed), lendable=loan.available, warmup=measured
         )
         with loan.open(memory.has_no_graphs):
             if is_larger:
-                memory.tidy()
+                memory.empty_cache()
             yield
         if measured:
             # The cache holds what this step took, and perhaps what a larger one did.
             taken = memory.cached() + loan.used
-            known.need = taken if is_larger else min(need, taken)
-            self._tenant.note_need(known.kind, shapes, known.need)
-
-    def _waits_noted(self, audit: Audit) -> contextlib.AbstractContextManager[None]:
-        """The audit's modes turn some fast paths off, so only this call shows their waits."""
-        return interception.waits_reported(
-            self.device, lambda: audit.first_waits.add(source_location.here())
-        )
+            info.need = taken if is_larger else min(need, taken)
+            self._client.note_need(info.kind, shapes, info.need)
 
     def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> list[str]:
-        problems = audit.review(self._scope, hazards, outcome)
+        problems = audit.review(self._tracked, hazards, outcome)
         if not outcome.made_state:
-            self._scope.ignored.update(self._scope.changes())
+            self._tracked.ignored.update(self._tracked.changes())
         for warning in hazards.warnings:
             self._warn(warning)
         if audit.passed:
@@ -319,19 +311,19 @@ class Replayer:
         return problems
 
     def _capture(
-        self, call: Call, known: _Known, flags: bytes, stream: torch.cuda.Stream
+        self, call: Call, info: _KeyInfo, flags: bytes, stream: torch.cuda.Stream
     ) -> _Graph | None:
         """None if the step is to run eagerly instead."""
-        cache, scope, memory, audit = self.cache, self._scope, self._gpu.memory, known.audit
-        demand = Demand(known.need, sum(x.nbytes for x in call.tensors))
-        if known.needs_loan:
+        cache, tracked, memory, audit = self.cache, self._tracked, self._gpu.memory, info.audit
+        demand = Demand(info.need, sum(x.nbytes for x in call.tensors))
+        if info.needs_loan:
             memory.make_room("a capture needs the memory of the gradients")
-        loan = loans.CaptureLoan(scope.parameters, audit, wanted=known.needs_loan)
-        pool = memory.pool_for(self._owner, self._tenant, demand)
+        loan = loans.CaptureLoan(tracked.parameters, audit, wanted=info.needs_loan)
+        pool = memory.pool_for(self._owner, self._client, demand)
         inputs: list[Tensor] = []
 
         def body() -> Outcome:
-            outcome = call_step.run(scope, call, inputs)
+            outcome = call_step.run(tracked, call, inputs)
             cache.mark(_core.RECORD)
             return outcome
 
@@ -343,40 +335,40 @@ class Replayer:
             self._feed(inputs, call, stream)
             loan.open()
             cuda_graph, outcome = capture.capture(
-                self._gpu, pool, body, audit, scope.parameters, unguarded
+                self._gpu, pool, body, audit, tracked.parameters, unguarded
             )
         except BaseException as error:
-            scope.apply([(index, new, old) for index, old, new in scope.effects(flags)])
+            tracked.apply([(index, new, old) for index, old, new in tracked.effects(flags)])
             inputs.clear()
             try:
-                self._recover(error, known, pool)
+                self._recover(error, info, pool)
             finally:
                 loan.cancel()
             return None
         cache.mark(_core.INSTANTIATE)
-        pool.note_capture(self._tenant, demand)
-        outcome = outcome._replace(leaves=[borrowed(leaf) for leaf in outcome.leaves])
-        graph = _Graph(cuda_graph, inputs, outcome, scope.effects(flags), audit, pool)
+        pool.note_capture(self._client, demand)
+        outcome = outcome._replace(leaves=[as_unowned(leaf) for leaf in outcome.leaves])
+        graph = _Graph(cuda_graph, inputs, outcome, tracked.effects(flags), audit, pool)
         cache.captured(graph)
         return graph
 
-    def _recover(self, error: BaseException, known: _Known, pool: Pool) -> None:
+    def _recover(self, error: BaseException, info: _KeyInfo, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
         memory = self._gpu.memory
         traceback.clear_frames(error.__traceback__)  # They hold tensors of the pool.
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
             if not memory.make_room("a capture needs its memory"):
-                if known.needs_loan or not loans.remade(self._scope.parameters, known.audit):
+                if info.needs_loan or not loans.remade(self._tracked.parameters, info.audit):
                     self.cache.too_large(_NO_ROOM)
                     self._warn(f"this key will run eagerly: {_NO_ROOM}")
-                known.needs_loan = True
+                info.needs_loan = True
             self.cache.put_off(_NO_ROOM)
             return
         memory.abandon(pool)
         if not isinstance(error, RuntimeError):
             raise error
-        message = capture.explain(error, known.audit)
+        message = capture.explain(error, info.audit)
         self.cache.failed(message)
         if not self._fall_back:
             raise _core.Error(message) from error
