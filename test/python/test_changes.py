@@ -3,6 +3,7 @@
 import collections
 import copy
 import gc
+import pickle
 import types
 import weakref
 
@@ -170,6 +171,16 @@ class Changes(OnGpu):
         twin.weight.zero_()
         torch.testing.assert_close([twin.step(x) for _ in range(5)], [twin(x)] * 5)
         self.assertEqual((totals(twin.step)["replays"], totals(model.step)["steps"]), (2, 1))
+
+    def test_a_pickled_step_starts_afresh_with_its_options(self):
+        model = nn.Linear(6, 3).to(DEVICE).requires_grad_(False)
+        step = graphed(model.forward, model=model, key="Phase one".lower)
+        x, _ = batches([2])[0]
+        step(x)
+        twin = pickle.loads(pickle.dumps(step))
+        torch.testing.assert_close([twin(x) for _ in range(5)], [model(x)] * 5)
+        self.assertEqual((totals(twin)["steps"], totals(twin)["replays"]), (5, 2))
+        self.assertIn("phase one", str(twin.report().to_dict()))
 
     def test_a_variable_that_changes_on_every_step_is_named(self):
         weight = 0
