@@ -1,3 +1,5 @@
+"""Makes the C++ cache, which holds a step's policy, timer and ledger."""
+
 import weakref
 from typing import Any
 
@@ -5,7 +7,7 @@ from . import _core
 
 
 def new_cache(owner: object, gpu: "_core.GpuTimeline | None", *limits: Any) -> _core.Cache:
-    """If the run ends within the steps that `profile` asks for, they are closed with `owner`."""
+    """If a run ends within the profiler's window, the window closes when `owner` is deleted."""
     cache = _core.Cache(gpu, *limits)
     if cache.has_window:
         weakref.finalize(owner, cache.close_window)

@@ -34,7 +34,7 @@ class Key:
     def __init__(self, fields: Sequence[tuple[str, str | tuple[str, Sequence[int]]]]) -> None: ...
 
 class GpuTimeline(Protocol):
-    """Only a type. An event is a torch.cuda.Event."""
+    """For type checking only: the module has no such class. An event is a torch.cuda.Event."""
 
     name: str
     compute_capability: int
@@ -66,7 +66,7 @@ class Cache:
     def close_window_if_due(self) -> None: ...
     def close_window(self) -> None: ...
 
-    # All of that for a step that the host times. The second says whether the key is new.
+    # The same stages for a step that the host times. `launch_on_host` says if the key is new.
     def begin_on_host(self) -> None: ...
     def launch_on_host(self, key: Key, /) -> bool: ...
     def end_on_host(self, mode: int, /) -> None: ...
@@ -93,7 +93,7 @@ class Cache:
     graphs_off: bool
 
 class Watch:
-    """See python/core/watch.cc."""
+    """Notices that Python objects have changed, by their labels. See bindings/watch.cc."""
 
     def add_item(self, holder: dict[Any, Any], key: object, label: int, /) -> None: ...
     def add_cell(self, cell: CellType, label: int, /) -> None: ...

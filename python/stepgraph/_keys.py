@@ -1,4 +1,4 @@
-"""What the keys of all steps share: the names of arguments, and fields that stay readable."""
+"""Turns a call's arguments into the named fields of a key, which reports and warnings show."""
 
 import inspect
 import zlib
@@ -28,7 +28,7 @@ def remember(table: dict[Hashable, T], key: Hashable, value: T) -> T:
 
 
 def checksum(value: object) -> str:
-    """Tells apart what is too long to show, alike in every run."""
+    """A short stand-in for a value that is too long to show. It is the same in every run."""
     return f"#{zlib.crc32(repr(value).encode()):08x}"
 
 
@@ -46,7 +46,7 @@ def named_arguments(
 
 
 def fields_of(name: str, value: object, describe: Describe) -> list[Field]:
-    """The fields of an argument's leaves; or, for one such as a model's weights, a summary."""
+    """The fields of an argument's leaves. Many leaves, such as a model's weights, get a summary."""
     leaves: list[Any] = []
     return list(_fields(_tree.flatten(value, leaves), name, iter(leaves), describe))
 

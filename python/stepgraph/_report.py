@@ -1,3 +1,5 @@
+"""The report that `timed`, `graphed` and `sweep` give. C++ has made its text and its JSON."""
+
 import json
 import os
 from typing import Any

@@ -32,7 +32,7 @@ class _Point:
         self._step = timed(lambda: None)
 
     def attempt(self, action: Callable[..., None], *args: Any) -> None:
-        """Lack of memory costs this point alone."""
+        """Run the action. If memory runs out, this point is given up and the others go on."""
         if self.error:
             return
         try:

@@ -1,4 +1,4 @@
-"""The ledger of any framework's step, as the host sees it."""
+"""`timed`: keeps the ledger of any framework's step, by waiting for each call on the host."""
 
 import enum
 import functools
@@ -28,7 +28,7 @@ _COMPILATION_US = 10_000
 
 
 def _jax_leaves(leaf: object) -> list[Any]:
-    """What is inside one of the classes that are registered with JAX; otherwise the leaf itself."""
+    """The contents of an object whose class is a JAX pytree; otherwise just the leaf itself."""
     jax = sys.modules.get("jax")
     if jax is None or leaf is None or _is_array(leaf):
         return [leaf]
@@ -56,7 +56,7 @@ def _leaf_key(leaf: Any) -> object:
         return tuple(leaf.shape), leaf.dtype, getattr(leaf, "weak_type", False)
     if len(inner := _jax_leaves(leaf)) != 1 or inner[0] is not leaf:
         return type(leaf), *map(_leaf_key, inner)
-    # Frameworks trace a number rather than compile for its value. If one does not, that is flagged.
+    # A number's value is left out of the key, as frameworks do not usually compile for each value.
     return repr(leaf) if isinstance(leaf, bool | str | enum.Enum | None) else type(leaf)
 
 
@@ -75,7 +75,7 @@ def _describe(name: str, leaf: Any) -> list[_keys.Field]:
 class _Shape:
     key: _core.Key
     fastest_us: float = math.inf
-    # Its step and dispatch time. Only the third call shows whether the second was slow.
+    # The second call's step number and dispatch time. Only later calls show whether it was slow.
     second_call: tuple[int, float] | None = None
 
 
@@ -91,7 +91,7 @@ class Timed(Generic[P, R]):
         self._cache = new_cache(self, None)
         self._shapes: dict[Hashable, _Shape] = {}
         self._recompiled: list[int] = []
-        # JAX tells, which finds a function that compiles on every call.
+        # JAX counts compilations, which exposes a function that is never fast. Others give 0.
         self._count_compilations: Callable[[], int] = getattr(function, "_cache_size", int)
         self._cache_grew = False
         self._last_us = (0.0, 0.0)  # Of the latest call: until it returned, and until it was done.
@@ -117,7 +117,7 @@ class Timed(Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
-        """The function's own, such as a jitted one's `lower`."""
+        """The wrapped function's public attributes, such as a jitted one's `lower`."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._function, name)
@@ -162,7 +162,7 @@ class Timed(Generic[P, R]):
 
     def _flag(self, step: int, dispatch_us: float) -> None:
         self._recompiled.append(step)
-        if len(self._recompiled).bit_count() == 1:  # Ever more rarely.
+        if len(self._recompiled).bit_count() == 1:  # The 1st, 2nd, 4th, 8th time, and so on.
             self._cache.warn(
                 f"step {step} took {dispatch_us / 1e3:.0f} ms to return, which looks like a "
                 "recompilation"

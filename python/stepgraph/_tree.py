@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Node(NamedTuple):
-    """A container without its leaves, each of which is None."""
+    """The structure of a container. Its `children` have None in the place of each leaf."""
 
     kind: type
     names: tuple[Hashable, ...] | None
@@ -15,7 +15,7 @@ class Node(NamedTuple):
 
 
 def flatten(value: object, leaves: list[Any]) -> Node | None:
-    """Append the value's leaves, and return the rest."""
+    """Append the value's leaves to `leaves`, and return its structure, or None for a leaf."""
     kind = type(value)
     names: tuple[Any, ...] | None = None
     if isinstance(value, tuple | list):

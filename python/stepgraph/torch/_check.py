@@ -1,4 +1,8 @@
-"""Tells, on any device, whether a step would survive being graphed."""
+"""`check`: tells, on any device, whether a step would survive being graphed.
+
+It audits eager calls as the Replayer does. In place of a graph it replays the previous call's
+recorded ops, takes that back, and compares what they gave with the results of the real call.
+"""
 
 import contextlib
 import copy
@@ -23,7 +27,7 @@ from ._runtime import call_step, gradient_buffers
 from ._torch_compat import BUFFERS, PARAMETERS
 from ._undo import Undo
 
-# A shape is given this many more calls to settle: to make its gradients, state and first record.
+# The most extra calls that a shape gets to make its gradients and state, be recorded and replay.
 _MOST_REPEATS = 24
 _NEEDS_A_GPU = (
     "the capture itself, and rarer ops whose CUDA code waits for the device",
@@ -101,7 +105,7 @@ def _restored(tracked: TrackedState, undo: Undo) -> Iterator[None]:
 
 
 def _written_outside(recorder: OpRecorder) -> list[Tensor]:
-    """All that the tape wrote outside the step, each storage as the type that it was used as."""
+    """The storages from outside the step that it wrote, as flat tensors of the dtype it used."""
     views = (x for op in recorder.ops for x in op.leaves() if isinstance(x, View))
     dtypes = {x.block: x.dtype for x in views if x.block in recorder.written}
     storages = ((recorder.storages[b](), dtypes[b]) for b in dtypes if b.origin == "outside")
@@ -117,7 +121,7 @@ class _Checker:
         self.undo = Undo()
         self.generators: list[tuple[torch.Generator, Tensor]] = []  # The latest state first.
         self.steps = self.replays = 0
-        self.replayed: set[Hashable] = set()  # By the signatures of their arguments.
+        self.replayed: set[Hashable] = set()  # The `Call.key` of each batch that is done.
         self.warnings: dict[str, None] = {}
         self.objections: dict[str, None] = {}  # Warnings that keep the report from being ok.
         self._tracked = tracked
@@ -175,11 +179,11 @@ class _Checker:
             info.recorded = _RecordedCall(hazards.recorder, inputs, outcome)
 
     def _replay(self, info: _KeyInfo, call: Call) -> list[Tensor] | None:
-        """What a graph would leave behind. Nothing is changed."""
+        """The results of the recorded ops, and all else that they write, which is then put back."""
         assert info.recorded
         recorder, undo = info.recorded.recorder, Undo()
         if any(ref() is None for ref in info.audit.outside):
-            return None  # The audit will name it.
+            return None  # The audit of this call will report the tensor that was replaced.
         written = _written_outside(recorder)
         for tensor in written:
             undo.save(tensor.untyped_storage())
@@ -284,7 +288,7 @@ def check(
         for call in calls:
             checker.step(call)
         for _ in range(_MOST_REPEATS):
-            # In their order, as a window of accumulation needs.
+            # In their given order, which a step that accumulates gradients may depend on.
             if waiting := [call for call in calls if call.key not in checker.replayed]:
                 for call in {call.key: call for call in waiting}.values():
                     checker.step(call)

@@ -1,3 +1,5 @@
+"""`graphed`: hands each call to a Replayer on a GPU, and just times it on any other device."""
+
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
@@ -59,12 +61,12 @@ class Graphed(Generic[P, R]):
         self._tracked = tracked
         self._ambient = ambient
         self._limits = limits
-        _core.Cache(None, *limits)  # It checks them.
+        _core.Cache(None, *limits)  # Raises now, not in the first call, if an option is bad.
 
-    # A copy, as of a module that holds its step, starts afresh once all of it is there.
     _device: torch.device | None = None
 
     def __getstate__(self) -> dict[str, Any]:
+        """A copy has no graphs. It makes the rest on first use, when its model is complete."""
         return {name: vars(self)[name] for name in ("_recipe", "_ambient", "_limits")}
 
     @functools.cached_property

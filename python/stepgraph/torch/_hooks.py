@@ -1,4 +1,4 @@
-"""For functions of ours that PyTorch calls in the middle of a user's step."""
+"""Helpers for hooks: functions of ours that are called in the middle of a user's step."""
 
 import contextlib
 import gc
@@ -11,13 +11,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def untraced(hook: F) -> F:
-    """In a step that is compiled whole, Dynamo would compile the hook too, and warn of it."""
+    """Hide a hook from torch.compile, which would compile it with the step, and warn of it."""
     return cast(F, torch.compiler.disable(hook))
 
 
 @contextlib.contextmanager
 def collector_watched() -> Iterator[Callable[[], bool]]:
-    """Gives a function that tells whether it is the garbage collector that has called a hook."""
+    """Gives a function that tells whether the garbage collector is running."""
     phases = ["stop"]
 
     def note(phase: str, details: object) -> None:

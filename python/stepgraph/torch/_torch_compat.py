@@ -1,7 +1,7 @@
 """Every private name, source path and message of PyTorch's that the package relies on.
 
 Any release may change these, so no other module names one, and test_torch_compat.py shows what each
-does. All were checked on 2.6, 2.11 and 2.16. All three need an entry, unless its comment says not.
+does. They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless it names versions.
 """
 
 import contextlib

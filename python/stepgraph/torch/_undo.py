@@ -1,4 +1,4 @@
-"""Changes that are taken back."""
+"""Takes back changes to an object's attributes, and to the contents of storages."""
 
 import contextlib
 from collections.abc import Iterator

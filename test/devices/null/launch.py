@@ -52,7 +52,7 @@ def environment(build):
     def before(name, *paths):
         return {name: os.pathsep.join(map(str, filter(None, [*paths, os.environ.get(name)])))}
 
-    # Each is loaded first, so that PyTorch's run path cannot lead to NVIDIA's file of that name.
+    # The stubs are preloaded, so that PyTorch's run path cannot lead to NVIDIA's libraries.
     return {
         **os.environ,
         **before("LD_LIBRARY_PATH", folder),

@@ -13,7 +13,7 @@ library.NullLastGraph.restype = ctypes.c_char_p
 
 class Node(NamedTuple):
     name: str
-    addresses: list[int]  # Those that can be told from its arguments.
+    addresses: list[int]  # The device pointers that were found among its arguments.
 
 
 def calls(*functions):

@@ -41,7 +41,7 @@ def host_alias(storage):
 
 
 def on_cpu(value):
-    """A tensor becomes one of the CPU's at the same address, which keeps no memory alive."""
+    """For a CUDA tensor, a CPU tensor at the same address, which keeps no memory alive."""
     if isinstance(value, torch.device):
         return CPU
     if not isinstance(value, torch.Tensor) or not value.is_cuda:
@@ -60,7 +60,7 @@ def position_of(generator):
 
 
 def cpu_arguments(func, args, kwargs):
-    """The few places where the CPU's kernel takes something else than CUDA's."""
+    """A function that runs the op on the CPU, where a few kernels take other arguments."""
     args, kwargs = tree_map(on_cpu, (list(args), kwargs))
     kwargs |= dict.fromkeys(kwargs.keys() & {"generator", "pin_memory"})
     if func.overloadpacket in (aten._softmax, aten._log_softmax) and args[2]:
@@ -178,7 +178,7 @@ def _replay_with_values(replay):
 
 @contextlib.contextmanager
 def computed():
-    """cuDNN and the fused attention kernels are off meanwhile, as the CPU has no twins of them."""
+    """cuDNN and the fused attention kernels are off meanwhile, as the CPU has no such kernels."""
     formatter = torch._tensor_str._Formatter
     replay = _replay_with_values(torch.cuda.CUDAGraph.replay)
     with (

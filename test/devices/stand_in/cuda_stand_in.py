@@ -29,7 +29,9 @@ class Device:
         self.generator_stuck = False
         self.pool_ids = itertools.count(1)
         self.used_pools, self.broken_pools = set(), set()
-        self.seed = None  # The first graph makes it, and each capture writes it.
+        self.seed = (
+            None  # Like the generator's tensors: the first graph makes it, captures write it.
+        )
         self.graphs = weakref.WeakSet()
         self.now_ms = 0.0
         self.recorded = self.completed = 0
@@ -49,7 +51,7 @@ device = None
 class Stream:
     def __init__(self, device=None):
         self.count = 0
-        self.follows = {}  # How much of each other stream's work.
+        self.follows = {}  # By stream: how many of its replays this one has waited for.
 
     __hash__ = object.__hash__
 
@@ -245,7 +247,7 @@ def _nvtx_range(msg):
 
 @contextlib.contextmanager
 def installed():
-    """While it is, stepgraph takes the CPU for a GPU."""
+    """Patch torch.cuda, so that stepgraph takes the CPU for a GPU. Gives the Device."""
     global device
     device = Device()
     shared_gpu.gpu_of.cache_clear()
@@ -264,7 +266,7 @@ def installed():
         ),
         mock.patch.object(torch._C, "_cuda_releasePool", lambda *_: None, create=True),
         mock.patch.object(torch.Tensor, "record_stream", lambda self, stream: None),
-        # A pinned tensor is one that a test wants treated as the host's.
+        # A test gives a tensor the attribute `pinned` to have it treated as the host's.
         mock.patch.multiple(
             shared_gpu,
             is_gpu=lambda _: True,

@@ -1,4 +1,8 @@
-"""Decides, from two eager calls with one key, whether a graph may stand in for the step."""
+"""Decides, from two eager calls with one key, whether a graph may stand in for the step.
+
+Hazards watches each call for what no graph can record. The Audit then compares the two calls' ops:
+a graph freezes which ops run, on which storages and with which numbers, so all must be the same.
+"""
 
 import gc
 import threading
@@ -44,28 +48,24 @@ def _digest(op: Op) -> tuple[int, int, int]:
     return hash(op.func), hash(blocks), hash(repr((_values(op), geometries)))
 
 
-def _returned(recorder: OpRecorder, outcome: Outcome) -> str:
-    return repr((outcome.node, [recorder.view(leaf) for leaf in outcome.leaves]))
-
-
 def summary(problems: list[str]) -> str:
     more = len(problems) - _MOST_SHOWN
     return "\n".join(problems[:_MOST_SHOWN] + [f"and {more} more"] * (more > 0))
 
 
 class Audit:
-    """Of one key. It keeps three numbers for each op, so that many keys can wait their turn."""
+    """The audit of one key. Between calls it keeps only three hashes an op, to save memory."""
 
     def __init__(self) -> None:
         self.waits_at: set[str | None] = set()  # Where unaudited warm-ups waited for the GPU.
-        self.threads: set[int] = set()  # Each makes its own handles of cuDNN's in an eager step.
+        self.threads: set[int] = set()  # Those that ran it eagerly, and so have cuDNN's handles.
         self.calls_foreign_code = False
         self.switches_streams = False
         self.scalers: list[torch.amp.GradScaler] = []
         self.passed = False  # The latest two calls that could be compared have agreed.
         self.generators: list[torch.Generator] = []
         self.written_inputs: list[int] = []
-        self.outside: list[weakref.ref[torch.UntypedStorage]] = []
+        self.outside: list[weakref.ref[torch.UntypedStorage]] = []  # Used, and not made, by it.
         self._digests: array[int] | None = None
         self._gathered_early: dict[int, bool] = {}
         self._returned = ""
@@ -76,7 +76,7 @@ class Audit:
         return self.passed and threading.get_ident() in self.threads
 
     def remakes_gradient(self, parameter: Tensor) -> bool:
-        """Whether the step is known to overwrite its gradient's buffer without reading that."""
+        """Whether the step is known to overwrite the gradient's buffer before it reads it."""
         return not self.calls_foreign_code and self._gathered_early.get(id(parameter)) is False
 
     def review(self, tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
@@ -84,13 +84,13 @@ class Audit:
         if outcome.made_state:
             self._digests = None
             return []
-        if outcome.gathered_early != self._gathered_early:  # Our own copies have moved.
+        if outcome.gathered_early != self._gathered_early:  # Our gradient copies change the ops.
             self._digests, self._gathered_early = None, outcome.gathered_early
         recorder = hazards.recorder
         errors = [f"{where}: {what}" for where, what in hazards.errors.items()]
         problems = errors or _unfinished_scaler(recorder)
         digests = array("q", [number for op in recorder.ops for number in _digest(op)])
-        returned = _returned(recorder, outcome)
+        returned = repr((outcome.node, [recorder.view(leaf) for leaf in outcome.leaves]))
         drawn_from = [hash(tuple(state.tolist())) for _, state in hazards.generators]
         if not problems and self._digests is not None:
             problems = self._differences(recorder, digests, self._digests)
@@ -138,7 +138,7 @@ class Audit:
 
 
 def _counter_problems(tracked: TrackedState, last_line: str, changed: list[str]) -> list[str]:
-    """What the step changes and also acts on, so that a later call may do something else."""
+    """Finds a variable that the step both changes and reads, which a replay would freeze."""
     for name in [*changed, *sorted(tracked.ignored)]:
         where = last_line if name.startswith("optimizer.") else where_read(tracked.function, name)
         if where:
@@ -160,7 +160,7 @@ def _unfinished_scaler(recorder: OpRecorder) -> list[str]:
 
 
 def _warnings(tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
-    """What only eager steps will do, and which may or may not matter."""
+    """Warnings of what a replay would not do as the eager step does, which may be harmless."""
     warnings = [
         f"the step changes {name}, which replays will not do. Do that outside the step"
         for name in tracked.changes()

@@ -1,4 +1,7 @@
-"""Spots, in one eager call of a step, what a graph could not record."""
+"""Spots, in one eager call of a step, what a graph could not record.
+
+It sees Python's calls of PyTorch as a function mode, and the ops below them through an OpRecorder.
+"""
 
 import contextlib
 import pickle
@@ -45,7 +48,7 @@ _HOST_RANDOM = (
 _SCHEDULER = "a replay runs no Python, so step the scheduler outside the graphed function"
 _OLD_TRANSFORMERS = ". That is in Transformers 4, and version 5 can be captured"
 _PRODUCT = "the backward pass of {} reads a tensor on the host. Sum logarithms instead"
-# By the file of PyTorch's that reads a tensor: what spares that.
+# By the file of PyTorch's that reads a tensor on the host: why it does, and how to avoid that.
 _REMEDIES = {
     compat.DISTRIBUTION_FILE: "a distribution checks its values. Pass validate_args=False",
     compat.TRANSFORMER_FILE: "a transformer inspects its mask. Pass is_causal=True or False",
@@ -53,7 +56,7 @@ _REMEDIES = {
     compat.PACKING_FILE: "packing reads the lengths. Pad and mask instead",
     compat.AVERAGED_MODEL_FILE: "AveragedModel reads its count. Update it outside the step",
 }
-# On CPU tensors, these reach no dispatcher.
+# Methods that read a tensor on the host. On a CPU tensor, they dispatch no op that shows it.
 _READS = {"tolist", "numpy", "cpu", "__array__", "__repr__", "__format__"}
 # With these, code other than PyTorch's can launch kernels on a tensor.
 _EXPOSE_MEMORY = {"data_ptr", "__dlpack__", "__cuda_array_interface__"}
@@ -96,17 +99,17 @@ class Hazards(TorchFunctionMode):
         """With `for_check`, a step on the CPU is also judged as if it ran on a GPU."""
         super().__init__()
         self.recorder = OpRecorder(inputs)
-        self.errors: dict[str, str] = {}  # The first at each place.
+        self.errors: dict[str, str] = {}  # By file and line: the first error there.
         self.warnings: dict[str, None] = {}
-        # The step's own generators, with their states when it first drew from them.
+        # The step's own generators, each with its state before a draw, in the order of the draws.
         self.generators: list[tuple[torch.Generator, Tensor]] = []
-        # Other leaves that require a gradient: where each was met, and the gradient that it had.
+        # Trainable tensors in no model or optimizer: where each was first used, and its gradient.
         self.undeclared_tensors: dict[Tensor, tuple[str, Tensor | None]] = {}
         self.ran_backward = False
         self.scalers: list[torch.amp.GradScaler] = []
         self.calls_foreign_code = False
         self.switches_streams = False
-        # In a step on the CPU: the first thing at each place that a GPU's graph would refuse.
+        # For `check` on a CPU, by file and line: the first thing there that a GPU would refuse.
         self.gpu_faults: dict[str, str] = {}
         self._placement = Placement() if device.type == "cpu" and for_check else None
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None

@@ -1,4 +1,4 @@
-"""Sees what a step does past PyTorch's dispatcher: waits, streams, seeds and native code."""
+"""Sees what a step does that no op shows: waits, switches of stream, seeding, and native code."""
 
 import contextlib
 import ctypes
@@ -17,8 +17,8 @@ from .._torch_compat import OPTIMIZER_FILE, PROTOTYPE_WARNING, WAIT_WARNING
 from .._undo import replaced
 from . import source_location
 
-# The packages whose native functions launch no kernel of their own. One that pybind11 or Cython
-# made has the name of its extension.
+# Packages whose native functions launch no kernel of their own. A function that pybind11 or Cython
+# made has its extension's name as `__module__`, and so counts as foreign.
 _KNOWN_PACKAGES = {*sys.stdlib_module_names, "numpy", "stepgraph", "torch", "optree"}
 # These launch kernels through operators and compiled methods, which no hook can see.
 _UNSEEN_LAUNCHERS = {"cupy", "numba.cuda", "pycuda", "cuda.core"}
@@ -33,7 +33,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
     thread, show = threading.get_ident(), warnings.showwarning
 
     def report_if_ours() -> None:
-        # Destroying some old graph may wait too, but a capture never collects one.
+        # The collector may wait as it destroys an old graph, but it is off during a capture.
         if threading.get_ident() == thread and not collecting():
             report()
 
@@ -43,7 +43,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
         elif not str(message).startswith(PROTOTYPE_WARNING):
             show(message, *details, **more)
 
-    # The filter stays: catch_warnings would also take back those that the step's imports add.
+    # Never removed, as catch_warnings would also remove the filters that the step's imports add.
     warnings.filterwarnings("always", f"{WAIT_WARNING}|{PROTOTYPE_WARNING}")
     with (
         collector_watched() as collecting,
@@ -60,7 +60,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 @contextlib.contextmanager
 def foreign_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
     """Call `report` if this thread may have called a native function of some other package's."""
-    # On a CPU it does not matter, and if a profiler has the hook there is no telling.
+    # Assume that it has on a CPU, where it does not matter, and where calls cannot be seen.
     if device.type != "cuda" or sys.getprofile() or _UNSEEN_LAUNCHERS & sys.modules.keys():
         report()
         yield
@@ -79,7 +79,7 @@ def foreign_calls_reported(device: torch.device, report: Callable[[], None]) -> 
     thread = threading.get_ident()
     foreign_function: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
     with contextlib.ExitStack() as stack:
-        # The profiler is not told of these calls. Each library has a subclass of its own.
+        # sys.setprofile misses calls through ctypes, so patch each library's class of functions.
         for kind in foreign_function.__subclasses__():
             if "__call__" not in vars(kind):
                 kind.__call__ = call_through_ctypes
@@ -105,11 +105,11 @@ def calls_reported(*names: str, on_call: Callable[[], None]) -> AbstractContextM
 
 
 def pretended_capture() -> AbstractContextManager[None]:
-    """Libraries ask before a shortcut that reads a tensor, and must take the path of a capture."""
+    """Claim to be capturing, so that libraries skip their reads of tensors, as in a capture."""
     thread, really = threading.get_ident(), torch.cuda.is_current_stream_capturing
 
     def is_current_stream_capturing() -> bool:
-        # An optimizer that was not declared would raise in mid-step.
+        # Optimizers get the truth, as one that was not declared would raise in mid-step.
         asks_to_refuse = source_location.torch_files()[:1] == [OPTIMIZER_FILE]
         return (threading.get_ident() == thread and not asks_to_refuse) or really()
 

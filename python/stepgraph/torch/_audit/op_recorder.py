@@ -14,7 +14,7 @@ from . import source_location
 aten = torch.ops.aten
 Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
 
-# Unlike an address, a serial number is never used again.
+# Storages from outside a step are known by a serial number, as an address may be used again.
 _SERIALS: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
 _NEXT_SERIAL = itertools.count()
 
@@ -39,10 +39,10 @@ class Op(NamedTuple):
     func: Any
     args: list[Any]  # With a View for each tensor; a Tensor is a constant.
     kwargs: dict[str, Any]
-    made: list[tuple[int, Block]]  # By position among its results.
+    made: list[tuple[int, Block]]  # Its new storages, with their positions among its results.
     where: str
-    grad_enabled: bool  # Some kernels keep a workspace only then.
-    draws: tuple[int, int] | None  # The positions of the default generators before and after.
+    grad_enabled: bool  # Some kernels return a workspace for the backward pass only if it is.
+    draws: tuple[int, int] | None  # For a random op: `_position()` before it and after it.
 
     def leaves(self) -> Iterator[Any]:
         return leaves([self.args, list(self.kwargs.values())])
@@ -71,7 +71,7 @@ def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     written = []
     for index, argument in enumerate(compat.arguments_of(func)):
-        # Batch norm's schemas do not own up to it.
+        # Batch norm updates its statistics, though its schemas do not mark them as written.
         statistics = argument.name in ("running_mean", "running_var")
         if statistics or (argument.alias_info and argument.alias_info.is_write):
             written += tensors_in(args[index] if index < len(args) else kwargs.get(argument.name))
@@ -79,7 +79,7 @@ def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[T
 
 
 class OpRecorder(compat.DispatchMode):
-    """It keeps no storage alive, so a recorded step needs no more memory than another."""
+    """Holds storages only weakly, so that recording a step does not keep its temporaries alive."""
 
     def __init__(self, inputs: Sequence[Tensor] = (), observer: Observer | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -92,8 +92,8 @@ class OpRecorder(compat.DispatchMode):
         self.observer = observer
         self._blocks: weakref.WeakKeyDictionary[UntypedStorage, Block] = weakref.WeakKeyDictionary()
         self._made = itertools.count()
-        self.replayable = True  # It is not with an op that takes functions, such as flex_attention.
-        # Checkpointing goes back to an earlier position, to draw the same numbers again.
+        self.replayable = True  # False after an op that takes functions, such as flex_attention.
+        # Numbers the default generators' states. Checkpointing returns to one to repeat its draws.
         self._positions: dict[int, int] = {}
         for number, tensor in enumerate(inputs):
             self._name(tensor.untyped_storage(), Block("input", number))
@@ -128,7 +128,7 @@ class OpRecorder(compat.DispatchMode):
         clones_bytes = func is aten.clone.default and args[0].dtype is torch.uint8
         if clones_bytes and compat.CUDA_RANDOM_FILE in source_location.torch_files():
             return func(*args, **kwargs)  # A generator's state, which is no part of the step.
-        if torch.is_inference_mode_enabled():  # Where composite ops arrive whole.
+        if torch.is_inference_mode_enabled():  # There, composite ops arrive whole.
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
@@ -140,7 +140,7 @@ class OpRecorder(compat.DispatchMode):
         if func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler":
             return func(*args, **kwargs)  # It launches nothing.
 
-        _mapped(self.view, [*args, *kwargs.values()])
+        _mapped(self.view, [*args, *kwargs.values()])  # Names storages that come from outside.
         for tensor in written_by(func, args, kwargs):
             if isinstance(view := self.view(tensor), View):
                 self.written.add(view.block)
@@ -150,7 +150,7 @@ class OpRecorder(compat.DispatchMode):
         before = self._position() if random else 0
         result = func(*args, **kwargs)
         draws = (before, self._position()) if random else None
-        # Only now, as the op may have resized its `out`.
+        # The arguments are described after the op, as it may have resized its `out`.
         self._record(func, _mapped(self.view, args), _mapped(self.view, kwargs), result, draws)
         return result
 

@@ -53,7 +53,7 @@ _REFUSE_A_HOST_SCALAR = ("where", "clamp", "clamp_", "clip", "cat", "stack")
 
 
 def _has_storage(tensor: Tensor) -> bool:
-    """A sparse tensor has none, nor has the wrapper that vmap or grad puts around one."""
+    """A sparse tensor has none, nor has the wrapper that vmap or grad puts around a tensor."""
     return not compat.is_functorch_wrapper(tensor) and tensor.layout is torch.strided
 
 
@@ -84,7 +84,7 @@ class Placement:
             self._on_host.add(tensor.untyped_storage())
 
     def fault_of_call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
-        """What a GPU would make of a call of one of PyTorch's functions, if a graph refuses it."""
+        """Why a graph on a GPU would refuse this call of a PyTorch function, if it would."""
         tensors = tensors_in(args, list(kwargs.values()))
         on_host = [tensor for tensor in tensors if self.is_on_host(tensor)]
         all_on_host = len(on_host) == len(tensors)
@@ -108,7 +108,7 @@ class Placement:
         return None
 
     def fault_of_op(self, func: Any) -> str | None:
-        """The same for an op of the call under way."""
+        """Why a graph would refuse this op, which the latest such call has dispatched."""
         if self._call_is_on_host and torch.Tag.nondeterministic_seeded in func.tags:
             self._has_drawn = True
             return _STAYS.format("a graph would keep one draw")

@@ -32,7 +32,7 @@ def _is_internal(file: str) -> bool:
 
 
 def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
-    """The innermost place; if that is in a library, also the user's own that leads there."""
+    """The user's innermost `file:line`, with the line of any library that it has called into."""
     library = None
     for frame, line in places:
         file = frame.f_code.co_filename
@@ -47,19 +47,19 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
 
 
 def here() -> str | None:
-    """None in our own work."""
+    """The user's current `file:line`, or None if only stepgraph and PyTorch are running."""
     return _first_of(traceback.walk_stack(sys._getframe(1)))
 
 
 def torch_files() -> list[str]:
-    """Those of PyTorch's Python files that the step is in now, by their paths within it."""
+    """PyTorch's files on the step's stack, the innermost first, by their paths within `torch`."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
     inside = itertools.takewhile(lambda file: file != _CALL_STEP, files)
     return [file.removeprefix(_TORCH) for file in inside if file.startswith(_TORCH)]
 
 
 def called_internally() -> bool:
-    """Whether PyTorch itself made the call that a function mode is handling."""
+    """Whether PyTorch or stepgraph made the call that a function mode is handling."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     between = ("__torch_function__", "handle_torch_function", "__repr__", "__format__", "__array__")
     caller = next(frame for frame in frames if frame.f_code.co_name not in between)
@@ -73,7 +73,7 @@ def source_of(error: BaseException) -> str | None:
 
 
 def callers(kind: type[T]) -> list[T]:
-    """The objects of this class whose methods in PyTorch the step is in now."""
+    """The objects of this class that have one of PyTorch's methods on the stack."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     owners = (f.f_locals.get("self") for f in frames if f.f_code.co_filename.startswith(_TORCH))
     return [owner for owner in owners if isinstance(owner, kind)]

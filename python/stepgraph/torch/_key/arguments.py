@@ -1,4 +1,4 @@
-"""A call's key: all that decides what the step launches, and that a graph cannot read anew."""
+"""The parts of a key that come with each call: the arguments, and the modes that are in force."""
 
 import enum
 import inspect
@@ -42,7 +42,7 @@ def _describe(name: str, leaf: Any) -> list[_keys.Field]:
 
 
 class Call:
-    """One call's arguments, taken apart."""
+    """One call's arguments. Its `key` has their nesting, plain values and tensors' metadata."""
 
     __slots__ = ("_leaves", "_node", "args", "key", "kwargs", "tensors")
 
@@ -65,7 +65,7 @@ class Call:
         self.key = tuple(parts)
 
     def kind(self) -> tuple[object, ...]:
-        """The signature, without the tensors' sizes."""
+        """Like `key` without the tensors' sizes. Memory is estimated for each kind of call."""
         return tuple((x.dim(), x.dtype) if _is_dense(x) else _of_leaf(x) for x in self._leaves)
 
     def with_tensors(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:

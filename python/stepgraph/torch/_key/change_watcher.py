@@ -1,4 +1,7 @@
-"""Notices changes to the Python objects that a step uses, and names them."""
+"""Notices changes to the Python objects that a step uses, and names them.
+
+It chooses and labels what to watch. A `_core.Watch` does the comparing on each call, in C++.
+"""
 
 import contextlib
 import dis
@@ -57,7 +60,7 @@ def where_read(function: Callable[..., Any], label: str) -> str | None:
 
 
 def derived_weights(module: nn.Module) -> list[str]:
-    """Those that a hook works out before each call, as for pruning and weight or spectral norm."""
+    """Weights that a hook computes before each call, as for pruning, spectral and weight norm."""
     parameters = getattr(module, compat.PARAMETERS)
     stems = (name.rpartition("_")[0] for name in parameters if name.endswith(compat.DERIVED_FROM))
     return [name for name in stems if name in vars(module)]
@@ -66,7 +69,7 @@ def derived_weights(module: nn.Module) -> list[str]:
 class ChangeWatcher:
     def __init__(self, ignored: set[str]) -> None:
         self.watch = _core.Watch()
-        self.variables: list[object] = []  # All that the function's names lead to.
+        self.variables: list[object] = []  # The objects that were reached from the step's code.
         self._ignored = ignored
         self._labels: list[str] = []
         self._modules: set[int] = set()
@@ -84,7 +87,7 @@ class ChangeWatcher:
                 self._add_module(path, module, with_modes)
 
     def add_optimizer(self, optimizer: Optimizer) -> None:
-        """All but the settings in its groups."""
+        """Watch all of it but the hyperparameters, which TrackedState adds unless they are live."""
         for name in ("state", "param_groups"):
             self.add_item(f"optimizer.{name}", vars(optimizer), name)
         self._add(self.watch.add_size, "optimizer.param_groups", optimizer.param_groups)
@@ -99,7 +102,7 @@ class ChangeWatcher:
             self._add_dict("a hook of the optimizer", getattr(optimizer, hooks, {}))
 
     def add_function(self, function: Any) -> None:
-        """The variables that it names, and such of their attributes and items as it names."""
+        """Watch the variables in its bytecode, and their attributes and items that it names."""
         plain = _plain_function(function)
         if plain is None:
             return
@@ -151,7 +154,7 @@ class ChangeWatcher:
                 self.add_item(f"{path}.{name}", attributes, name)
 
     def _add_parts(self, name: str, value: Any, words: set[str]) -> Iterator[tuple[str, Any]]:
-        """Watch what the function may read of a value, and give what may lead further."""
+        """Watch a value's attributes and items that are among `words`, and yield them in turn."""
         if is_plain(value) or isinstance(value, torch.Tensor | Optimizer | FunctionType):
             return
         if isinstance(value, list):

@@ -1,4 +1,12 @@
-"""All that a step uses besides its arguments, and the flags of it that go into the key."""
+"""All that a step uses besides its arguments: its models, optimizers and variables.
+
+What a loop changes routinely is part of the key, so each case gets its own graph. `watch.flags()`
+returns it as bytes: one for each parameter, made of the three bits below, and then one for each
+module, which is 1 while it is training. A step may change flags too, as `zero_grad()` does. Since
+a replay runs no Python, the capture's changes are kept as Effects, and applied after each replay.
+
+Any other change, such as a replaced layer, shows in `watch.changes()`, and drops all graphs.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -17,9 +25,9 @@ from .change_watcher import ChangeWatcher
 T = TypeVar("T")
 Models = nn.Module | Iterable[nn.Module] | None
 Optimizers = Optimizer | Iterable[Optimizer] | None
-Effects = list[tuple[int, int, int]]  # Where a flag is, what it was, and what it becomes.
+Effects = list[tuple[int, int, int]]  # A flag's index, its old value and its new value.
 
-# The bits of a parameter's flag. A module's says whether it is training.
+# GRADIENT_ELSEWHERE says that `.grad` is not the parameter's buffer (see gradient_buffers.py).
 REQUIRES_GRAD, HAS_GRADIENT, GRADIENT_ELSEWHERE = 1, 2, 4
 
 
@@ -56,12 +64,12 @@ class TrackedState:
             self.models.append(function)
         self.optimizers = _listed(optimizer, Optimizer, "optimizer")
         self.hyperparameters = Hyperparameters(self.optimizers)
-        self.ignored: set[str] = set()  # What the step changes itself.
+        self.ignored: set[str] = set()  # Labels of what the step itself changes. Not watched.
         self.buffer_move = gradient_buffers.MoveFlag()
         self.refresh()
 
     def refresh(self) -> None:
-        """Take things as they are now."""
+        """List the modules and parameters anew, and watch for changes from their present state."""
         self.modules = _unique(module for model in self.models for module in model.modules())
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self.parameters: list[torch.Tensor] = _unique(

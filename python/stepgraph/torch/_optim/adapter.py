@@ -57,7 +57,7 @@ class _WatchedGroup(dict[str, Any]):
 
 
 class Adapter:
-    """One call's worth of changes to the optimizers."""
+    """Patches the optimizers for one call of the step, and counts their updates."""
 
     def __init__(
         self, tracked: TrackedState, on_problem: OnProblem, on_undeclared: OnProblem
@@ -131,7 +131,7 @@ class Adapter:
         if _builtin_module(self._optimizers[which]) and "foreach" in values:
             if fuse:
                 values["fused"] = True
-            # Of all settings, fused kernels can read only the learning rate from the device.
+            # Of all hyperparameters, fused kernels can read only `lr` from the device.
             if values.get("fused") and set(live_values) - {"lr"}:
                 values["fused"] = False
             # The one-by-one kernels of a capturable Adam make NaNs at a learning rate of 0.
@@ -174,9 +174,9 @@ def _move_counts_to_device(optimizer: Optimizer) -> None:
 
 @contextlib.contextmanager
 def without_waits(optimizers: Sequence[Optimizer]) -> Iterator[None]:
-    """For a step that will not be captured, once the step counts have moved to the device.
+    """Keep optimizers capturable in an eager step, if their step counts are on the device.
 
-    Unless it is capturable, an optimizer would read each count back, twice in every update.
+    Otherwise each update would read every count back to the host, and wait for the GPU.
     """
     with contextlib.ExitStack() as stack:
         for optimizer in filter(_builtin_module, optimizers):

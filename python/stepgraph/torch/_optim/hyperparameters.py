@@ -1,4 +1,8 @@
-"""The values in an optimizer's `param_groups`, and which of them change too often to recapture."""
+"""The values in an optimizer's `param_groups`, and which of them change too often to recapture.
+
+A graph freezes a plain number, so a change drops it. A value that changes often becomes live: it is
+mirrored in a scalar on the device, which graphs read, while `param_groups` keeps the plain number.
+"""
 
 import numbers
 from collections.abc import Iterator, Sequence
@@ -9,7 +13,7 @@ import torch
 from torch.optim import Optimizer
 
 Group = dict[str, Any]
-Place = tuple[int, int, str]  # An optimizer, a group and a name.
+Place = tuple[int, int, str]  # The indices of an optimizer and of its group, and a name.
 
 # A value that changes twice within this many updates becomes live.
 _OFTEN = 32
@@ -35,13 +39,13 @@ class LiveValue:
     branched_on: bool = False
 
     def upload(self) -> bool:
-        """Whether graphs that were recorded with the old value are still right."""
+        """Copy the group's value to the device. Returns whether existing graphs are still right."""
         old, new = self.value, self.group.get(self.name)
         if not _is_real(new) or len(_parts(new)) != len(self.tensors):
             return False
         self.value = tuple(new) if isinstance(new, list) else new
         for tensor, part in zip(self.tensors, _parts(new), strict=True):
-            tensor.fill_(float(part))  # A kernel's argument, so steps in flight keep their value.
+            tensor.fill_(float(part))  # Ordered on the stream, after the steps in flight.
         return not self.branched_on or _signs(old) == _signs(new)
 
     def for_optimizer(self) -> object:
@@ -55,7 +59,7 @@ def _signs(value: object) -> list[tuple[bool, bool]]:
 class Hyperparameters:
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
         self.live: dict[Place, LiveValue] = {}
-        self.updates = 0  # That this step has made, by any optimizer.
+        self.updates = 0  # How many the step's calls have made, with any optimizer.
         self._optimizers = optimizers
         self._seen: dict[Place, tuple[Any, ...]] = {}
         self._changed_at: dict[Place, int] = {}

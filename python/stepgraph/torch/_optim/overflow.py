@@ -19,12 +19,8 @@ def state_tensors(optimizer: Optimizer) -> list[Tensor]:
     return [value for state in states for value in state.values() if torch.is_tensor(value)]
 
 
-def _trained(optimizer: Optimizer) -> list[Tensor]:
-    return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-
-
 def can_fuse(optimizer: Optimizer) -> bool:
-    """Whether a scaler is stepping it, and its fused kernel, which skips by itself, would do."""
+    """Whether a GradScaler is stepping it, and a fused kernel, which skips by itself, may serve."""
     if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
         return False
     if not isinstance(getattr(optimizer, "found_inf", None), Tensor):
@@ -57,7 +53,7 @@ def _same_shaped(parameter: Tensor, optimizer: Optimizer) -> list[Tensor]:
 
 
 def _groups(tensors: list[Tensor]) -> list[list[Tensor]]:
-    """Of one dtype and device each. Axes are put in the order of memory, so flattening is free."""
+    """Group by dtype and device. Axes are put in memory order, so that flattening is free."""
     groups: dict[object, list[Tensor]] = {}
     elements = 0
     for tensor in tensors:
@@ -79,7 +75,7 @@ def skipped_on_overflow(optimizer: Optimizer) -> Iterator[None]:
     if not isinstance(overflowed, Tensor):
         yield
         return
-    trained = _trained(optimizer)
+    trained = [p for each in optimizer.param_groups for p in each["params"] if p.grad is not None]
     stateless = [parameter for parameter in trained if not optimizer.state.get(parameter)]
     with torch.no_grad():
         if scale is not None:

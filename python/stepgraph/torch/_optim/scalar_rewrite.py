@@ -27,7 +27,7 @@ def _scaled(operand: Any, factor: Tensor) -> Any:
 
 
 def _foreach(func: Callable[..., Any], name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """PyTorch would read a tensor back from the device in each of these places."""
+    """Call a foreach function in a form that does not read its scalar tensor back to the host."""
     operation = name.removeprefix(compat.FOREACH_PREFIX).rstrip("_")
     if operation == "pow" and isinstance(args[0], Tensor):
         base, exponents = args

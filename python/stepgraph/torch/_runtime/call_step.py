@@ -18,10 +18,10 @@ class Outcome(NamedTuple):
     node: _tree.Node | None
     leaves: list[Any]  # Of the result. Its tensors are detached.
     input_gradients: list[tuple[int, Tensor]]
-    required_grad: bool  # A tensor of the result did.
-    updates: int
-    made_state: bool
-    gathered_early: dict[int, bool]
+    required_grad: bool  # Whether a tensor of the result required a gradient.
+    updates: int  # Calls of an optimizer's `step`.
+    made_state: bool  # Whether an optimizer allocated state.
+    gathered_early: dict[int, bool]  # As the function of that name gives it.
 
     def result(self) -> Any:
         """The step's result, in tensors that nothing will overwrite."""
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 def buffers_for(call: Call, device: torch.device) -> list[Tensor]:
     """Tensors that can stand in for the arguments."""
-    with torch.inference_mode(False):  # So that they count their changes.
+    with torch.inference_mode(False):  # Inference tensors do not count changes in place.
         return [torch.empty_like(x, device=device, requires_grad=False) for x in call.tensors]
 
 
@@ -51,7 +51,7 @@ def run(
     adapt: bool = True,
     on_undeclared: OnProblem | None = None,
 ) -> Outcome:
-    """Without `adapt`, the optimizers keep their own ways, for a step that will not be captured."""
+    """Run the step on `buffers` as its tensors. `adapt` makes the optimizers capturable."""
     # Aliases, so that a step that reshapes an argument in place leaves the buffer as it is.
     inputs = [
         buffer.detach().requires_grad_(x.requires_grad)

@@ -41,7 +41,7 @@ _GENERATOR = (
 )
 
 _WORKSPACE_GRAPHS = weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph]()  # Never launched.
-# Some versions' host allocator goes on pointing at a graph whose capture broke.
+# After 2.6, PyTorch's host allocator follows captures, and may still point at one that broke.
 _BROKEN_GRAPHS: list[torch.cuda.CUDAGraph] = []
 
 
@@ -74,12 +74,12 @@ def capture(
     parameters: Sequence[Tensor],
     unguarded: Callable[[str], None],
 ) -> tuple[torch.cuda.CUDAGraph, T]:
-    """If it raises, nothing has run. `unguarded` is told why the default stream stayed open."""
+    """If it raises, nothing has run. `unguarded` hears why the default stream has no guard."""
 
     def checked_body() -> T:
         with contextlib.ExitStack() as stack:
             stack.enter_context(fresh_leaves(parameters))
-            # The guard would make another thread's uploads fail, so beside one it needs a reason.
+            # The guard makes other threads' uploads fail, which only foreign kernels justify.
             if audit.calls_foreign_code or threading.active_count() == 1:
                 stack.enter_context(shared_gpu.default_stream_guard(unguarded))
             else:
@@ -99,7 +99,7 @@ def capture(
             _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.
             _discard_unfinished_backward()
             for scaler in audit.scalers:
-                compat.scaler_states(scaler).clear()  # Its notes of an update that never ran.
+                compat.scaler_states(scaler).clear()  # They are of an update that never ran.
             raise
 
 
@@ -128,11 +128,12 @@ def explain(error: RuntimeError, audit: Audit) -> str:
 # A device's first graph also makes the tensors of its generator, which later captures write to.
 @torch.inference_mode(False)
 def _keep_workspace(gpu: Gpu) -> None:
-    """Make cuBLAS's handle, and put the capture stream's workspace where it is safe.
+    """Make cuBLAS's handle, and put its workspace for the capture stream in a lasting pool.
 
-    Some versions keep a stream's workspace until anyone clears it, as torch.compile does. In a pool
-    that lasts, its memory then stays valid for the graphs that point to it, and keeps no step's
-    pool alive. Others free it with any graph of the stream, so each capture gets one in its pool.
+    PyTorch 2.6 and 2.11 keep a stream's workspace until anyone clears it, as torch.compile does. In
+    a lasting pool, its memory stays valid for the graphs that point to it, and keeps no step's pool
+    alive. 2.16 keeps no workspace, so there each capture gets one in its own pool. Our graph is
+    always replaced, for any version that frees a stream's workspace with one of its graphs.
     """
     with torch.autocast(gpu.device.type, enabled=False):
         x = torch.zeros(2, 2, device=gpu.device)
@@ -141,7 +142,7 @@ def _keep_workspace(gpu: Gpu) -> None:
             torch.addmm(x[0], torch.mm(x, x), x)  # By cuBLAS, and by cuBLASLt.
 
         multiply()
-        if gpu not in _WORKSPACE_GRAPHS:  # So that the next line always destroys an older graph.
+        if gpu not in _WORKSPACE_GRAPHS:  # The first capture starts the pool.
             _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, torch.cuda.graph_pool_handle(), multiply, ())
         _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, _WORKSPACE_GRAPHS[gpu].pool(), multiply, ())
 

@@ -24,21 +24,21 @@ def _node_of(parameter: Tensor) -> Any:
 
 
 def _held_node(parameter: Tensor) -> Any:
-    """Its node if someone holds that, as a mark on it then outlives our own reference."""
+    """Its node, if anything else holds it. Only then does a mark outlive our own reference."""
     _node_of(parameter).metadata[__name__] = True
     node = _node_of(parameter)
     return node if node.metadata.pop(__name__, False) else None
 
 
 def _hooks_beside(handle: Any) -> list[Any]:
-    """Removes a hook, and returns the others of its kind."""
+    """Remove a dummy hook and return the node's others of its kind, which no API lists."""
     hooks = handle.hooks_dict_ref()
     handle.remove()
     return list(hooks.values())
 
 
 def _swap(parameter: Tensor, other: Tensor) -> None:
-    """The Python objects trade autograd's records, and `parameter` keeps its gradient and flags."""
+    """Swap the C++ tensors behind two Python objects. `parameter` keeps its gradient and flags."""
     kept = {name: getattr(parameter, name) for name in _KEPT_ATTRIBUTES if hasattr(parameter, name)}
     swap_tensor_impl(parameter, other)
     for name, value in kept.items():
@@ -49,10 +49,7 @@ def _swap(parameter: Tensor, other: Tensor) -> None:
 
 @contextlib.contextmanager
 def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
-    """Enter it on the capture's stream.
-
-    Hooks that were set from Python fire meanwhile, and all hooks are there again afterwards.
-    """
+    """Enter it on the capture's stream. Hooks that were set from Python go to the new leaves."""
     nodes = []  # The new ones, which must live to keep their hooks.
     with contextlib.ExitStack() as swapped:
         with torch.inference_mode(False), torch.enable_grad():

@@ -4,7 +4,7 @@ Autograd allocates a gradient wherever it likes, and under capture that is in th
 graphs keep temporaries. So each step ends by moving new gradients into buffers outside the pool.
 A large one is moved as soon as it is made, so that a step never holds two sets of them. A gradient
 that the user has placed in a flat buffer stays there, and that place serves as its buffer. While
-it holds no gradient, a buffer may have no memory: see `_loans`.
+it holds no gradient, a buffer may have no memory: see loans.py.
 """
 
 import contextlib
@@ -27,21 +27,21 @@ _HOLDERS = WeakTensorKeyDictionary()
 
 
 class MoveFlag:
-    """Tells one step's graphs that a gradient's buffer is no longer the one that they write."""
+    """Tells a graphed function that a buffer was replaced, so its graphs write to the wrong one."""
 
     happened = False
 
 
 class BufferHolder(list[Any]):
-    """Holds a buffer, or None until there is one. It lives as long as a step that uses it."""
+    """A parameter's buffer, or None, in a list of one for C++. TrackedStates keep it alive."""
 
     def __init__(self) -> None:
         super().__init__([None])
         self.move_flags: weakref.WeakSet[MoveFlag] = weakref.WeakSet()
-        self.user_owned = False
-        self.was_hidden = False
-        self.is_in_pool = False  # As a loan to a capture leaves it.
-        self.step_may_place = True  # Until a step puts the gradient somewhere new each time.
+        self.user_owned = False  # The buffer is a part of the user's flat buffer.
+        self.was_hidden = False  # `hide_buffer` has made an alias of it.
+        self.is_in_pool = False  # Its memory is a graph pool's, after a loan to a capture.
+        self.step_may_place = True  # False once a step has moved it out of a flat buffer.
 
     def put(self, buffer: Tensor, *, user_owned: bool) -> None:
         if self[0] is not None:
@@ -99,7 +99,7 @@ def gathered_early(
 ) -> Iterator[dict[int, bool]]:
     """Move large gradients during the backward pass.
 
-    The result gains the ids of their parameters, with whether the step had used the buffer by then.
+    Yields a dict of those moved, by their parameter's id: had the step used the buffer by then?
     """
     moved: dict[int, bool] = {}
     is_new: dict[int, bool] = {}  # The gradient is autograd's own, and no tensor of the step's.
@@ -132,7 +132,7 @@ def _place_of(tensor: Any) -> tuple[weakref.ref[torch.UntypedStorage], tuple[Any
 
 
 def _is_in_place(parameter: Any) -> bool:
-    """A new view of the buffer's very memory counts, and is replaced by the buffer."""
+    """Whether `.grad` is its buffer. An alias of the buffer counts, and is replaced by it."""
     holder = holder_of(parameter)
     if parameter.grad.layout is not torch.strided:
         raise Error("a graph cannot hold a sparse gradient. Use sparse=False in the embedding")
@@ -152,7 +152,7 @@ def _may_be_user_owned(parameter: Any, from_outside: bool) -> bool:
 
 
 def _copy_to_buffers(parameters: Sequence[Any]) -> None:
-    """Those that may need memory go one by one, so that each is freed before the next."""
+    """Copy small gradients together; others singly, so that each is freed before the next."""
     small = []
     for parameter in parameters:
         holder = holder_of(parameter)
@@ -183,7 +183,7 @@ def _kind(tensor: Tensor) -> tuple[object, ...]:
 
 
 def is_unshared(holder: BufferHolder, aliases: int = 0) -> bool:
-    """Whether only the box, and so many aliases, hold the buffer. A step may keep one to read."""
-    probe = [object()]
+    """Whether only the holder and `aliases` aliases hold the buffer, so that it may be reused."""
+    probe = [object()]  # Has the reference count of an object that only a list holds.
     held_in_python = sys.getrefcount(holder[0]) > sys.getrefcount(probe[0])
     return not held_in_python and not has_other_holders(holder[0], aliases)

@@ -23,7 +23,7 @@ from .memory import LARGE_TENSOR
 
 
 def _lendable(parameters: Sequence[Tensor]) -> list[Tensor]:
-    """Those that have a large buffer of ours, which `model.cpu()` has not taken along."""
+    """The parameters with a large buffer that is ours, on their device, and can be emptied."""
     holders = ((p, holder_of(p)) for p in parameters if p.nbytes >= LARGE_TENSOR)
     ours = ((p, each[0]) for p, each in holders if each[0] is not None and not each.user_owned)
     return [p for p, x in ours if x.device == p.device and x.untyped_storage().resizable()]
@@ -78,7 +78,7 @@ class EagerLoan:
             # The step may call another graphed function, which may capture. And in PyTorch 2.6,
             # the collector may end a tensor's weak references while a parameter holds it.
             if no_graphs() and not collecting():
-                _empty_if_unshared(holder, aliases=1)  # The one that is ending.
+                _empty_if_unshared(holder, aliases=1)  # The alias that is being deleted.
 
         @untraced
         def on_gradient(gradient: Tensor) -> None:
@@ -100,7 +100,7 @@ class EagerLoan:
 
 
 def remade(parameters: Sequence[Tensor], audit: Audit) -> list[Tensor]:
-    """Those whose buffers a capture of the audited step could borrow."""
+    """The parameters whose buffers a capture of the audited step could borrow."""
     return list(filter(audit.remakes_gradient, _lendable(parameters)))
 
 

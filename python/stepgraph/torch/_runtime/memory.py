@@ -1,4 +1,4 @@
-"""Shares a GPU's memory between graphs and eager steps, so that what fits eagerly fits graphed.
+"""Shares a GPU's memory between graphs and eager steps, to stay near an eager loop's peak.
 
 A graph's temporaries lie in a private pool of PyTorch's allocator. The pool's free blocks serve
 later captures, but no eager step, and go back to the device only with the pool's last graph. So an
@@ -6,6 +6,7 @@ eager step beside a pool needs its activations a second time. Where they would n
 graphs are dropped first. Their keys stay warm, and are captured again on their next call.
 
 Graphs of one model share a pool. Those of several models do too, once they have crowded each other.
+Every step also copies its arguments and results, so a loop that only just fits eagerly may not fit.
 """
 
 import math
@@ -23,15 +24,15 @@ Shapes = list[tuple[int, ...]]
 
 LARGE_TENSOR = 4 << 20  # Bytes. It is worth some work not to hold such a tensor twice.
 _NEGLIGIBLE = 256 << 20  # Fewer bytes are not worth the wait of freeing them.
-# Pools under this share of the unused memory are kept for a step whose need is unknown.
+# Before a step of unknown need, pools are kept if they hold less than this share of what is unused.
 _SMALL_SHARE = 0.1
-# A function's first few warm-ups that would take this much beside as large a pool get the pool's
-# memory, even if both would fit. So a short batch or an evaluation does not double a run's peak.
+# If a warm-up and the pools each take over _LARGE bytes, the pools are dropped even if both fit, up
+# to _EARLY_DROPS times a function. So a short batch or an evaluation does not double a run's peak.
 _LARGE, _EARLY_DROPS = 1 << 30, 6
-_SLACK = 1.1  # Blocks never pack alike twice.
+_SLACK = 1.1  # A margin on needs, as the allocator may pack the same tensors differently.
 # A graph that was replayed less often than this did not pay for its capture.
 _REPLAYS_THAT_PAY = 16
-_LONGEST_WAIT = 4096
+_LONGEST_WAIT = 4096  # Calls by which a capture is put off.
 
 
 class _Largest(NamedTuple):
@@ -53,7 +54,7 @@ class MemoryClient:
         self.drop_graphs = drop_graphs
         self.replays = self.captures = 0  # Since its graphs last had to make room.
         self.early_drops_left = _EARLY_DROPS
-        self._wasted_rounds = 0  # How often running they were dropped before they had paid.
+        self._wasted_rounds = 0  # Times in a row that its graphs were dropped before they paid.
         self._calls_to_wait = 0
         self._largest: dict[Hashable, _Largest] = {}  # By kind of call, whatever its sizes.
 
@@ -61,7 +62,7 @@ class MemoryClient:
         """An upper bound on an eager step's need, which is infinite for a new kind of call."""
         if (largest := self._largest.get(kind)) is None:
             return math.inf
-        return largest.bytes * _growth(shapes, largest.shapes) ** 2  # As attention grows.
+        return largest.bytes * _growth(shapes, largest.shapes) ** 2  # Attention is quadratic.
 
     def has_seen_larger(self, kind: Hashable, shapes: Shapes) -> bool:
         other = self._largest[kind].shapes if kind in self._largest else shapes
@@ -89,14 +90,14 @@ class MemoryClient:
 
 
 class Demand(NamedTuple):
-    """How large a call is. Both are in bytes."""
+    """The bytes that a call's eager step needs, and the bytes of its arguments."""
 
     need: float
     arguments: int
 
 
 class Pool:
-    """It lives as long as the graphs in it, which hold it."""
+    """A private pool of PyTorch's allocator. The graphs in it keep it alive."""
 
     def __init__(self) -> None:
         self.handle = torch.cuda.graph_pool_handle()
@@ -107,7 +108,7 @@ class Pool:
         self._inputs: dict[int, torch.UntypedStorage] = {}  # By position among the arguments.
 
     def can_serve(self, client: MemoryClient, demand: Demand) -> bool:
-        """Its blocks can be split for a smaller step, but not joined for a slightly larger one."""
+        """Whether a step fits. Blocks can be split for a smaller one, but never joined."""
         larger = demand.arguments > self.demands.get(client, demand).arguments
         return demand.need * (_SLACK if larger else 1 / _SLACK) <= self.largest_need
 
@@ -132,7 +133,7 @@ class Pool:
 
 
 def as_unowned(result: Any) -> Any:
-    """A graph's result, if large, without its claim on the pool, so that later graphs reuse that.
+    """An alias of a graph's large result that owns no memory, so that later captures reuse it.
 
     It is valid from its graph's replay until the pool's next one, and is copied in between.
     """
@@ -146,7 +147,7 @@ def as_unowned(result: Any) -> Any:
 
 
 class Memory:
-    """Of one device. Its methods need the device's lock."""
+    """The pools of one device, by the model that owns each. Its methods need the device's lock."""
 
     def __init__(self, device: torch.device, lock: "threading.RLock") -> None:
         self._device = device
@@ -160,7 +161,7 @@ class Memory:
     def before_eager_step(
         self, client: MemoryClient, need: float, *, lendable: int, warmup: bool
     ) -> None:
-        """`lendable` is the bytes of gradients that it could use too, if there were no graphs."""
+        """Drop graphs if the step needs the room. That also frees `lendable` bytes of gradients."""
         reason = "an eager step needs its memory"
         if not self.has_no_graphs():
             pooled = self._pooled()
@@ -196,7 +197,7 @@ class Memory:
         return self._pools.setdefault(None if self._one_pool else owner, Pool())
 
     def abandon(self, pool: Pool) -> None:
-        """After a failed capture, whose memory goes back only with the whole pool."""
+        """Drop a pool after a failed capture, whose memory goes back only with the whole pool."""
         keys = [key for key, other in self._pools.items() if other is pool]
         self._drop(keys, "a capture in its pool failed")
 

@@ -1,4 +1,17 @@
-"""The life of a step on a GPU: warm up, audit, capture, replay."""
+"""The life of a step on a GPU: warm up, audit, capture, replay.
+
+The C++ policy (policy.h) owns each key's state and graph. On each call the Replayer asks it how to
+run the key, does that, and reports what happened. These events move the key on:
+
+    cold --warmed--> auditing --audited--> ready --captured--> replaying
+
+A cold key's call is eager, and may compile and allocate. While auditing, calls are eager and are
+watched, until two agree. A ready key's call is captured, which runs nothing, and then replayed.
+Dropping a graph, as for its memory, makes the key ready again. A key that has failed raises or
+falls back, and one that is too large runs eagerly, until `invalidate` makes all keys cold.
+
+Each `cache.mark` gives the time since the last to a phase of the ledger (step_timer.h).
+"""
 
 import contextlib
 import math
@@ -27,7 +40,7 @@ from .call_step import Outcome
 from .memory import Demand, MemoryClient, Pool, as_unowned
 from .timeline import Timeline
 
-# Graphs that were dropped this many times running, before any replay, are not going to settle.
+# Graphs that are invalidated this often with no replay in between are not going to settle.
 _DROPS_BEFORE_WARNING = 8
 _ELSEWHERE = bytes(flag for flag in range(8) if flag & GRADIENT_ELSEWHERE)
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
@@ -36,7 +49,7 @@ _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
     "that names no stream, is missing from the graph."
 )
-# By model, or else optimizer: those that a graphed function is running on.
+# The ids of the models, or else optimizers, that a graphed function is running on now.
 _RUNNING: set[int] = set()
 
 
@@ -48,11 +61,11 @@ class Limits(NamedTuple):
 
 @dataclass(slots=True)
 class _KeyInfo:
-    """A key that has been seen."""
+    """What Python knows of a key, beside its state in the policy."""
 
     key: _core.Key
-    refusal: str  # Of its arguments; empty if there is none.
-    kind: Hashable  # All of it but the tensors' sizes.
+    refusal: str  # Why a graph cannot take its arguments; empty if it can.
+    kind: Hashable  # The key without the tensors' sizes.
     audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
     needs_loan: bool = False  # Its capture ran out of memory with the device to itself.
@@ -192,7 +205,7 @@ class Replayer:
         return AS_CAPTURE
 
     def _notice_changes(self) -> bytes:
-        """Returns the flags."""
+        """Drop the graphs if anything that they froze has changed. Returns the key's flags."""
         tracked = self._tracked
         if tracked.watch.changes():
             self.invalidate(f"{tracked.changes()[0]} changed")
@@ -227,7 +240,7 @@ class Replayer:
     def _deliver(
         self, call: Call, inputs: list[Tensor], written: list[int], outcome: Outcome
     ) -> Any:
-        """Give the caller all that the step left in tensors that are ours."""
+        """Copy the results out, and pass the inputs' changes and gradients to the arguments."""
         self._tracked.hyperparameters.updates += outcome.updates
         for index in written:
             call.tensors[index].detach().copy_(inputs[index])
@@ -260,7 +273,7 @@ class Replayer:
         result = self._deliver(call, inputs, written, outcome)
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
-        # A call that compiles may change what it was compiled for, and a capture cannot compile.
+        # After a call that compiled, the next may compile again, which a capture must not.
         if compiled_before == compilations() or cache.graphs_off:
             cache.warmed()
         audit.threads.add(threading.get_ident())
@@ -293,7 +306,7 @@ class Replayer:
                 memory.empty_cache()
             yield
         if measured:
-            # The cache holds what this step took, and perhaps what a larger one did.
+            # PyTorch's cache holds what this step took, and perhaps what a larger one did.
             taken = memory.cached() + loan.used
             info.need = taken if is_larger else min(need, taken)
             self._client.note_need(info.kind, shapes, info.need)
@@ -313,7 +326,7 @@ class Replayer:
     def _capture(
         self, call: Call, info: _KeyInfo, flags: bytes, stream: torch.cuda.Stream
     ) -> _Graph | None:
-        """None if the step is to run eagerly instead."""
+        """Capture the call and feed its inputs. Returns None if it is to run eagerly instead."""
         cache, tracked, memory, audit = self.cache, self._tracked, self._gpu.memory, info.audit
         demand = Demand(info.need, sum(x.nbytes for x in call.tensors))
         if info.needs_loan:

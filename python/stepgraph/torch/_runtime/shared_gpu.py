@@ -27,12 +27,12 @@ def is_on_host(tensor: torch.Tensor) -> bool:
 
 @functools.cache
 def _runtime() -> ctypes.CDLL:
-    """For the few calls that PyTorch does not offer. It loads its CUDA runtime globally."""
+    """The CUDA runtime, which PyTorch has loaded globally, for calls that it does not offer."""
     return ctypes.CDLL(None)
 
 
 def own_stream(device: torch.device) -> torch.cuda.Stream:
-    """Unlike `torch.cuda.Stream()`, which goes round 32 streams, it is nobody else's."""
+    """A stream that nobody else has. `torch.cuda.Stream()` hands out the same 32 in turn."""
     handle = ctypes.c_void_p()
     with torch.cuda.device(device):
         if status := _runtime().cudaStreamCreateWithFlags(ctypes.byref(handle), _NON_BLOCKING):
@@ -83,7 +83,7 @@ class Gpu:
         # Held for each call, since any call may drop the graphs of any function to make room.
         self.lock = threading.RLock()
         self.memory = Memory(device, self.lock)
-        # Nothing ever runs on it. So what PyTorch allocates for it lies in graphs' pools.
+        # Used only for captures, so all that PyTorch allocates for it lies in graphs' pools.
         self.capture_stream = own_stream(device)
         self._uploads = own_stream(device)
         self._last_stream: torch.cuda.Stream | None = None
@@ -97,7 +97,7 @@ class Gpu:
         return stream
 
     def upload(self, tensors: list[torch.Tensor], stream: torch.cuda.Stream) -> list[torch.Tensor]:
-        """Returns once the caller may overwrite them, having waited for no step."""
+        """Copy host tensors to the GPU. It waits for the copies, but not for steps in flight."""
         with torch.cuda.stream(self._uploads):
             copies = [
                 x.detach().to(self.device, non_blocking=True, copy=True) if is_on_host(x) else x
