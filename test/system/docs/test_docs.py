@@ -51,6 +51,16 @@ class Docs(unittest.TestCase):
             for block in blocks(language):
                 self.assertTrue(any("".join(block.split()) in source for source in sources), block)
 
+    def test_the_files_and_folders_that_are_named_exist(self):
+        folders = "api|base|bench|cli|engine|graph_cache|ops|python|ranks|report|samples|test|tools"
+        named = {
+            path
+            for page in PAGES
+            for path in re.findall(rf"`((?:{folders})/[\w./]*)`", page.read_text())
+        }
+        self.assertGreater(len(named), 20)
+        self.assertEqual({path for path in named if not (ROOT / path).exists()}, set())
+
     def test_links_lead_somewhere(self):
         for page in PAGES:
             prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
