@@ -182,6 +182,22 @@ class Changes(OnGpu):
         self.assertEqual((totals(twin)["steps"], totals(twin)["replays"]), (5, 2))
         self.assertIn("phase one", str(twin.report().to_dict()))
 
+    def test_a_step_that_the_first_release_pickled_still_runs(self):
+        # graphed(operator.neg, key=os.getcwd, in_flight=7), as 0.1 wrote it.
+        step = pickle.loads(
+            b"\x80\x02cstepgraph.torch._graphed\nGraphed\nq\x00)\x81q\x01}q\x02(X\x07\x00\x00\x00"
+            b"_recipeq\x03c_operator\nneg\nq\x04]q\x05]q\x06\x87q\x07X\x0e\x00\x00\x00"
+            b"_circumstancesq\x08cstepgraph.torch._signature\nCircumstances\nq\t)\x81q\n}q\x0b("
+            b"X\x03\x00\x00\x00keyq\x0ccposix\ngetcwd\nq\rX\x14\x00\x00\x00_key_takes_arguments"
+            b"q\x0e\x89ubX\x07\x00\x00\x00_limitsq\x0fcstepgraph.torch._replayer\nLimits\n"
+            b"q\x10K\x07K@\x89\x87q\x11\x81q\x12ub."
+        )
+        x, _ = batches([2])[0]
+        torch.testing.assert_close([step(x) for _ in range(9)], [-x] * 9)
+        report = step.report().to_dict()
+        self.assertEqual(report["totals"]["replays"], 6)
+        self.assertIn("key=", report["shapes"][0]["key"])
+
     def test_a_variable_that_changes_on_every_step_is_named(self):
         weight = 0
         step = graphed(lambda x: x * weight)

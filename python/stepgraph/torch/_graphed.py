@@ -1,6 +1,8 @@
 """`graphed`: hands each call to a Replayer on a GPU, and just times it on any other device."""
 
 import functools
+import sys
+import types
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -24,6 +26,11 @@ _NO_GPU = (
     "The step's tensors are not on a CUDA device, so it runs eagerly, without graphs, and its "
     "times are as seen from the host. stepgraph.torch.check tells whether a GPU could replay it."
 )
+
+# A step that 0.1 pickled, as within a saved model, looks for two classes where they were then.
+_MOVED = types.ModuleType("stepgraph.torch._signature")
+vars(_MOVED).update(Circumstances=AmbientKey, Limits=Limits)
+sys.modules[_MOVED.__name__] = sys.modules["stepgraph.torch._replayer"] = _MOVED
 
 
 class _HostRunner:
@@ -68,6 +75,9 @@ class Graphed(Generic[P, R]):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no graphs. It makes the rest on first use, when its model is complete."""
         return {name: vars(self)[name] for name in ("_recipe", "_ambient", "_limits")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _ambient=state.get("_ambient") or state["_circumstances"])
 
     @functools.cached_property
     def _tracked(self) -> TrackedState:
