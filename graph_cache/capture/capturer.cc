@@ -60,8 +60,7 @@ void Capturer::YieldToOtherRanks(Plan& plan) {
   const std::string reason = "another rank cannot replay this step";
   policy_.Dropped(*plan.entry, reason);
   single_use_.reset();
-  policy_.PutOff(*plan.entry, reason);
-  plan = {StepMode::kEager, plan.entry};
+  plan = {policy_.PutOff(*plan.entry, reason), plan.entry};
 }
 
 void Capturer::CaptureOrAudit(Plan& plan, StepCall& call) {

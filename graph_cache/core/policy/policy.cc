@@ -80,7 +80,7 @@ StepMode Policy::DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bo
   if (entry.state_ == KeyState::kFailed && (ahead || !may_fall_back())) {
     throw Error(*entry.obstacle_);
   }
-  if (entry.obstacle_) return Eagerly(entry, entry.obstacle_->what());
+  if (entry.obstacle_) return PutOff(entry, entry.obstacle_->what());
   const bool may_capture = ahead || MayDisplace(entry, previous_use);
   if (is_new) {
     listener_(Kind::kMiss, entry.key_, Nearest(entry).detail);
@@ -92,15 +92,10 @@ StepMode Policy::DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bo
     --keys_called_once_;
   }
   if (entry.state_ != KeyState::kReady) return StepMode::kWarmup;
-  if (mode_ == Mode::kEager) return Eagerly(entry, "graphs are turned off");
+  if (mode_ == Mode::kEager) return PutOff(entry, "graphs are turned off");
   if (may_capture) return StepMode::kCapture;
   if (entry.turned_away_ >= kTimesTurnedAway) WarnOfTooManyKeys(entry);
-  return Eagerly(entry, "the cache is full of graphs that are still in use");
-}
-
-StepMode Policy::Eagerly(Entry& entry, std::string_view reason) {
-  PutOff(entry, reason);
-  return StepMode::kEager;
+  return PutOff(entry, "the cache is full of graphs that are still in use");
 }
 
 // Plain LRU would capture on every call of a cycle that is longer than the cache. So a key takes
@@ -192,10 +187,12 @@ void Policy::Dropped(Entry& entry, const std::string& reason) {
   listener_(Kind::kEviction, entry.key_, reason);
 }
 
-void Policy::PutOff(Entry& entry, std::string_view reason) {
-  if (entry.eager_reason_ == reason) return;
-  entry.eager_reason_ = reason;
-  listener_(Kind::kEager, entry.key_, entry.eager_reason_);
+StepMode Policy::PutOff(Entry& entry, std::string_view reason) {
+  if (entry.eager_reason_ != reason) {
+    entry.eager_reason_ = reason;
+    listener_(Kind::kEager, entry.key_, entry.eager_reason_);
+  }
+  return StepMode::kEager;
 }
 
 void Policy::TooLarge(Entry& entry, const std::string& reason) {

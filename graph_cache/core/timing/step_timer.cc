@@ -44,9 +44,7 @@ void StepTimer::Begin() {
   mark_us_ = timeline_.NowMicroseconds();
   StepRecord& record = current().record = {.step = steps_ + 1, .begin_us = mark_us_ - origin_us_};
   record.us[Phase::kLoop] = std::max(0.0, mark_us_ - left_us_ - blocked_us_);
-  if (After(current_) != oldest_) return;
-  AwaitOldest();
-  PostOldest();
+  if (After(current_) == oldest_) AwaitAndPostOldest();
 }
 
 void StepTimer::BeforeLaunch() {
@@ -110,19 +108,17 @@ void StepTimer::PostFinished() {
 }
 
 void StepTimer::PostAll() {
-  while (oldest_ != current_) {
-    AwaitOldest();
-    PostOldest();
-  }
+  while (oldest_ != current_) AwaitAndPostOldest();
 }
 
-void StepTimer::AwaitOldest() {
-  EventImpl& done = *ring_[oldest_].done;
-  if (done.Done()) return;
-  const ProfilerRange range("wait");
-  Mark(Phase::kOther);
-  done.Synchronize();
-  Mark(Phase::kWait);
+void StepTimer::AwaitAndPostOldest() {
+  if (EventImpl& done = *ring_[oldest_].done; !done.Done()) {
+    const ProfilerRange range("wait");
+    Mark(Phase::kOther);
+    done.Synchronize();
+    Mark(Phase::kWait);
+  }
+  PostOldest();
 }
 
 void StepTimer::PostOldest() {

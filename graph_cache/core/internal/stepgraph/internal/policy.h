@@ -104,8 +104,8 @@ class Policy {
   // launch: that of a key which has failed, or one that alone has too many nodes.
   std::unique_ptr<Payload> Captured(Entry& entry, std::unique_ptr<Payload> graph, std::size_t nodes,
                                     bool ahead = false);
-  // The call under way runs eagerly, whatever was decided. The key's state stays as it is.
-  void PutOff(Entry& entry, std::string_view reason);
+  // The call under way runs eagerly, whatever was decided; it returns kEager. The state stays.
+  StepMode PutOff(Entry& entry, std::string_view reason);
   void TooLarge(Entry& entry, const std::string& reason);
   void Failed(Entry& entry, const Error& error);
   // The key's graph, if it has one, is no longer wanted.
@@ -123,7 +123,6 @@ class Policy {
 
   Entry& Touch(const Key& key, bool& is_new);
   StepMode DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bool is_new, bool ahead);
-  StepMode Eagerly(Entry& entry, std::string_view reason);
   bool MayDisplace(Entry& entry, std::uint64_t previous_use);
   void EvictOldest();
   Key::Difference Nearest(const Entry& entry) const;

@@ -98,7 +98,7 @@ class StepTimer {
     if (!current().copies.empty()) timeline_.Record(*current().copies[which]);
   }
   StepRecord& CloseRecord(StepMode mode, const KeyStats& stats, std::int64_t batch);
-  void AwaitOldest();
+  void AwaitAndPostOldest();
   void PostOldest();
 
   Timeline& timeline_;
