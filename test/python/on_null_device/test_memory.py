@@ -165,8 +165,6 @@ class Memory(Quiet):
         self.assertEqual(totals(step)["captures"], 12)
 
     def test_a_limit_on_the_process_counts_like_the_devices_size(self):
-        if not hasattr(torch.cuda, "get_per_process_memory_fraction"):
-            self.skipTest("this PyTorch does not tell the limit")
         null_device.set_memory(80_000)
         torch.cuda.set_per_process_memory_fraction(DEVICE_MB / 80_000)
         self.addCleanup(torch.cuda.set_per_process_memory_fraction, 1.0)

@@ -238,5 +238,5 @@ class Memory:
 
     def _free(self) -> int:
         free, total = torch.cuda.mem_get_info(self._device)
-        share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(self._device)
+        share = torch.cuda.get_per_process_memory_fraction(self._device)
         return min(free, int(share * total) - torch.cuda.memory_reserved(self._device))
