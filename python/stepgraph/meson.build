@@ -24,6 +24,7 @@ here = meson.current_source_dir()
 listing = run_command('find', here, '-regex', '.*\\.\\(py\\|pyi\\|typed\\)', '-printf', '%P\\n', check: true)
 py.install_sources(listing.stdout().split(), subdir: 'stepgraph', preserve_path: true)
 # Links beside the module make the package importable from the build folder, edits and all.
+run_command('find', meson.current_build_dir(), '-maxdepth', '1', '-type', 'l', '-delete', check: true)
 foreach source : listing.stdout().split()
   link = meson.current_build_dir() / source.split('/')[0]
   run_command('rm', '-rf', link, check: true)
