@@ -110,7 +110,7 @@ inline void Key::Append(std::string_view name, char tag, std::string_view value)
   const auto put = [&](std::string_view part) {
     const std::size_t size = part.size();
     std::memcpy(next, &size, sizeof size);
-    next = std::ranges::copy(part, next + sizeof size).out;
+    next += sizeof size + part.copy(next + sizeof size, size);
   };
   put(name);
   put(value);
