@@ -61,8 +61,9 @@ Options Resolved(const Options& given) {
   return options;
 }
 
-// Makes the key that of the call under way. Finding it has counted as dispatch.
+// Opens the account for the call under way, and counts the time so far as dispatch.
 void Open(Cache& cache, const Key& key) {
+  cache.account = nullptr;  // So that the previous key's may be folded to make room.
   cache.account = cache.life.writer.Open(key);
   cache.batch = key.batch;
   cache.life.timer.Mark(Phase::kDispatch);
