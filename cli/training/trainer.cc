@@ -134,7 +134,7 @@ Step Trainer::NewStep(Mode mode) {
   options.mode = mode;
   options.ranks = ranks_;
   options.time_regions = flags_.regions || ranks_.count() > 1;
-  // The trace merges the recent steps of all ranks, so they share the limit. A timeline shows 48.
+  // A trace merges all ranks' recent steps, so they share the limit; the page draws 48 of them.
   options.recent_steps =
       std::max<std::size_t>(options.recent_steps / static_cast<std::size_t>(ranks_.count()), 48);
   options.time_copies = !flags_.trace.empty();

@@ -35,7 +35,7 @@ class GradientStore {
   std::vector<Entry> entries_;
   bool accumulates_ = false;  // kAdd has been used.
   bool unconsumed_ = false;
-  std::shared_ptr<const bool> last_call_;  // Context::completed, as of the latest Begin.
+  std::shared_ptr<const bool> last_call_;  // The body's call in which Begin last ran.
 };
 
 // One op's place in the backward pass, or a parameter's.

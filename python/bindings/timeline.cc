@@ -8,7 +8,7 @@
 namespace stepgraph::python {
 namespace {
 
-// A torch.cuda.Event. Its methods are looked up once, as each step calls five of them.
+// A torch.cuda.Event. The methods that every step calls are looked up once.
 struct TorchEvent final : internal::EventImpl {
   explicit TorchEvent(const nb::object& event) : event(event) {}
 

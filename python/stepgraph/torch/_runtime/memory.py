@@ -79,7 +79,7 @@ class MemoryClient:
         """If its graphs keep being dropped before they have paid, it waits ever longer."""
         paid = self.replays >= _REPLAYS_THAT_PAY * max(1, self.captures)
         self._wasted_rounds = 0 if paid else self._wasted_rounds + 1
-        # The first three times cost nothing, as a new shape needs three eager steps.
+        # The wait starts at the fourth round, as a new shape needs three eager steps, and doubles.
         self._calls_to_wait = min(2**self._wasted_rounds // 16 * self.captures, _LONGEST_WAIT)
         self.replays = self.captures = 0
 
@@ -103,7 +103,7 @@ class Pool:
         self.handle = torch.cuda.graph_pool_handle()
         self.bytes = 0
         self.largest_need = 0.0  # Of the graphs that it has grown for.
-        # The largest of each function's graphs.
+        # For each function: the greatest need, and the largest arguments, of any of its graphs.
         self.demands: weakref.WeakKeyDictionary[MemoryClient, Demand] = weakref.WeakKeyDictionary()
         self._inputs: dict[int, torch.UntypedStorage] = {}  # By position among the arguments.
 

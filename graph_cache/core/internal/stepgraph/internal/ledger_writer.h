@@ -16,7 +16,7 @@ namespace stepgraph::internal {
 // 256 is folded into one for all rare keys, and only the latest steps and events are kept.
 class LedgerWriter {
  public:
-  // A key's statistics. Graphs and steps in flight hold theirs, which keeps it from being folded.
+  // A key's statistics. One that is held, as by a graph or a timer's slot, is not folded.
   using Account = std::shared_ptr<KeyStats>;
 
   LedgerWriter(const DeviceInfo& device, const Options& options);

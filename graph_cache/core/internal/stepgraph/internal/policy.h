@@ -20,8 +20,8 @@
 //   kCold --Warmed--> kReady --Captured--> kOnTrial --Audited--> kReplaying     kAfterCapture
 //   kCold --Warmed--> kAuditing --Audited--> kReady --Captured--> kReplaying    kBeforeCapture
 //
-// Dropped takes a key that has a graph back to kReady. TooLarge and Failed end its hopes of one,
-// until Clear makes every key cold. The policy calls no device, and never looks inside a graph.
+// Dropped takes a key that has a graph back to kReady. After TooLarge or Failed it gets no graph,
+// until Clear or until it is forgotten. The policy calls no device, and never looks inside a graph.
 namespace stepgraph::internal {
 
 // C++ audits a graph against a second recording. Python audits eager calls before it captures,
@@ -32,7 +32,7 @@ enum class KeyState : std::uint8_t {
   kCold,       // Its next call is a warm-up.
   kAuditing,   // Its calls are warm-ups that the driver watches, until two agree.
   kReady,      // Its next call is captured, if the cache has room. Otherwise it runs eagerly.
-  kOnTrial,    // It has a graph, which its next call audits before replaying it.
+  kOnTrial,    // It has a graph, which its next call audits; after Prepare, its next two.
   kReplaying,  // It has a graph, which its calls replay.
   kTooLarge,   // Its graph does not fit, so its calls run eagerly.
   kFailed,     // Its calls throw or, where the cache may fall back, run eagerly.

@@ -16,7 +16,7 @@ namespace stepgraph::internal {
 //
 //   1. OpenWindowIfDue, and timer.Begin, which makes room among the steps in flight.
 //   2. It builds the key, and asks policy.Decide how to run it.
-//   3. It copies the inputs, captures or audits if told to, and reports that to the policy.
+//   3. It copies the inputs, and captures if told to. It reports captures and audits to the policy.
 //   4. It launches the graph or calls the body, between timer.BeforeLaunch and timer.AfterLaunch.
 //   5. It copies the results out, and calls End and CloseWindowIfDue.
 class StepLife {

@@ -52,9 +52,9 @@ class StepTimer {
   // `done` is an event that follows the step's results, if they are copied after its launch.
   void End(StepMode mode, const LedgerWriter::Account& account, std::int64_t batch,
            EventImpl* done = nullptr);
-  // In the place of the last two, for a step that the host has waited for and no event times.
+  // Replaces AfterLaunch and End for a step that the host has waited for, and that no event times.
   void EndOnHost(StepMode mode, KeyStats& stats, std::int64_t batch);
-  // In the place of all but Begin, for a capture that is no step.
+  // Follows Begin and its Marks in Prepare, which warms up and captures but is no step.
   void EndSetup(KeyStats& stats);
 
   // Gives the time since the last mark to a phase of the current step, and returns it.
