@@ -12,10 +12,10 @@ project(
     'libdir': 'lib',  # On a bare Debian, Meson would choose lib64, where CMake does not look.
     'optimization': '2',
     'pkgconfig.relocatable': true,
-    # Most of a file's time goes into its headers, so files are compiled three at a time. Larger units
+    # Most of a file's time goes into its headers, so files are compiled six at a time. Larger units
     # would make the first build faster still, and each edit slower.
     'unity': 'on',
-    'unity_size': 3,
+    'unity_size': 6,
     'warning_level': '2',
   },
 )
