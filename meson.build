@@ -69,6 +69,9 @@ json_dep = dependency('nlohmann_json', include_type: 'system')
 threads_dep = dependency('threads')
 dl_dep = dependency('dl')
 
+# For daily edits, with -Dunity=off. Beside units, it would save no more than it costs.
+precompiled = get_option('unity') == 'off' ? meson.current_source_dir() / 'tools/precompiled.h' : []
+
 install_cpp = get_option('python') != 'only'
 
 # Each library has public headers in include/, and in internal/ those that only our own targets may

@@ -32,6 +32,7 @@ cli_host = static_library(
   'training/setup.cc',
   'training/trainer.cc',
   cpp_args: '-fopenmp-simd',
+  cpp_pch: precompiled,
   dependencies: [cli_internal_dep, dependency('CLI11', include_type: 'system'), json_dep, zlib_deps, cuda_backend_headers_dep],
 )
 # An object of its own, which the linker leaves out of a program that has a main.

@@ -23,6 +23,7 @@ engine_lib = library(
   'shape.cc',
   'stream.cc',
   link_whole: base_lib,
+  cpp_pch: precompiled,
   dependencies: [internal_dep, threads_dep, dl_dep, with_cuda ? cuda_headers_dep : []],
   install: install_cpp,
 )

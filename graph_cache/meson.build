@@ -23,6 +23,7 @@ graph_cache_lib = library(
   'run/runner.cc',
   'step.cc',
   link_whole: core_lib,
+  cpp_pch: precompiled,
   dependencies: [engine_dep, core_internal_dep],
   install: install_cpp,
 )

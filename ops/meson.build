@@ -35,6 +35,7 @@ ops_host = static_library(
   with_cuda ? 'cuda/cublaslt_gemm.cc' : [],
   # Without these, loops with a square root or a comparison are not vectorised.
   cpp_args: ['-fno-math-errno', '-fno-trapping-math'],
+  cpp_pch: precompiled,
   dependencies: [ops_internal_dep, json_dep, ops_link_deps, cuda_backend_headers_dep],
 )
 

@@ -23,6 +23,7 @@ report_objects = static_library(
   'formats/svg.cc',
   'formats/table.cc',
   'formats/text_columns.cc',
+  cpp_pch: precompiled,
   dependencies: [report_internal_dep, json_dep],
 )
 report_lib = library('stepgraph-report', link_whole: report_objects, dependencies: graph_cache_dep, install: install_cpp)

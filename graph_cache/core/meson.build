@@ -12,5 +12,6 @@ core_lib = static_library(
   'step_life.cc',
   'timing/profile_window.cc',
   'timing/step_timer.cc',
+  cpp_pch: precompiled,
   dependencies: [core_internal_dep, json_dep],
 )
