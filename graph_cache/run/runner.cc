@@ -37,7 +37,8 @@ std::shared_ptr<Runner> Runner::Create(const Stream& stream, const Options& opti
 }
 
 Runner::Runner(const Stream& stream, const Options& options)
-    : stream_(stream),
+    : Timeline(stream.device().impl()),
+      stream_(stream),
       device_(stream.device().impl()),
       options_(options),
       life_(device_.info, options, AuditOrder::kAfterCapture, *this),

@@ -60,7 +60,6 @@ class Runner final : public Resource, private Timeline {
     std::atomic<bool>& busy_;
   };
 
-  double NowMicroseconds() override { return device_.NowMicroseconds(); }
   std::unique_ptr<EventImpl> NewEvent(bool timing) override;
   void Record(EventImpl& event) override { stream_.impl().Record(event); }
   void SetProfiling(bool on) override { device_.SetProfiling(on); }

@@ -1,7 +1,5 @@
 #include <nanobind/stl/string.h>
 
-#include <chrono>
-
 #include "cache.h"
 #include "stepgraph/engine/cpu.h"
 
@@ -26,12 +24,8 @@ struct TorchEvent final : internal::EventImpl {
 
 class PythonTimeline final : public internal::Timeline {
  public:
-  explicit PythonTimeline(nb::object gpu) : gpu_(std::move(gpu)) {}
+  explicit PythonTimeline(nb::object gpu) : Timeline(cpu::Open().impl()), gpu_(std::move(gpu)) {}
 
-  double NowMicroseconds() override {
-    const auto now = std::chrono::steady_clock::now().time_since_epoch();
-    return std::chrono::duration<double, std::micro>(now).count();
-  }
   std::unique_ptr<internal::EventImpl> NewEvent(bool /*timing*/) override {
     return gpu_.is_none() ? nullptr : std::make_unique<TorchEvent>(gpu_.attr("new_event")());
   }

@@ -24,12 +24,16 @@ namespace stepgraph::internal {
 // The host's clock and the events of the step's stream: the engine's, or PyTorch's.
 class Timeline {
  public:
+  explicit Timeline(DeviceImpl& clock) : clock_(clock) {}
   virtual ~Timeline() = default;
 
-  virtual double NowMicroseconds() = 0;
+  double NowMicroseconds() { return clock_.NowMicroseconds(); }
   virtual std::unique_ptr<EventImpl> NewEvent(bool timing) = 0;
   virtual void Record(EventImpl& event) = 0;
   virtual void SetProfiling(bool on) = 0;
+
+ private:
+  DeviceImpl& clock_;
 };
 
 class StepTimer {
