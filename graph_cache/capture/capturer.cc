@@ -22,7 +22,7 @@ Capturer::Capturer(const Stream& stream, const Options& options, StepLife& life)
       ranks_(options.ranks.impl()),
       recorder_(stream, options, life.timer) {}
 
-Capturer::Plan Capturer::PlanAlone(const Key& key, bool ahead) {
+inline Capturer::Plan Capturer::PlanAlone(const Key& key, bool ahead) {
   single_use_.reset();
   const auto [mode, entry] = policy_.Decide(key, ahead);
   Plan plan{mode, &entry, static_cast<Compiled*>(entry.graph()), ahead};

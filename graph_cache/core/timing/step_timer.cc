@@ -47,12 +47,6 @@ void StepTimer::Begin() {
   if (After(current_) == oldest_) AwaitAndPostOldest();
 }
 
-void StepTimer::BeforeLaunch() {
-  if (time_device_) timeline_.Record(*current().start);
-  Mark(Phase::kOther);
-  current().record.launch_us = mark_us_ - origin_us_;
-}
-
 void StepTimer::AfterLaunch() {
   if (!time_device_) return;
   timeline_.Record(*current().end);

@@ -51,7 +51,11 @@ class StepTimer {
   void Begin();
   void BeforeCopies() { RecordCopies(0); }
   void AfterCopies() { RecordCopies(1); }
-  void BeforeLaunch();
+  void BeforeLaunch() {
+    if (time_device_) timeline_.Record(*current().start);
+    Mark(Phase::kOther);
+    current().record.launch_us = mark_us_ - origin_us_;
+  }
   void AfterLaunch();
   // `done` is an event that follows the step's results, if they are copied after its launch.
   void End(StepMode mode, const LedgerWriter::Account& account, std::int64_t batch,
