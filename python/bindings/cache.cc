@@ -8,6 +8,7 @@
 
 #include <utility>
 
+#include "stepgraph/internal/require.h"
 #include "stepgraph/internal/resolve_options.h"
 #include "stepgraph/internal/text.h"
 
@@ -77,6 +78,13 @@ std::pair<int, nb::object> Decide(Cache& cache, const Key& key) {
   return {static_cast<int>(mode), kept != nullptr ? kept->graph : nb::none()};
 }
 
+void BeginOnHost(Cache& cache) {
+  Require(!cache.in_call, "the step was called from within itself, or from two threads at once");
+  cache.life.OpenWindowIfDue();
+  cache.life.timer.Begin();
+  cache.in_call = true;
+}
+
 void BindTimer(nb::class_<Cache>& cache) {
   cache.def("begin", [](Cache& c) { c.life.timer.Begin(); })
       .def("mark", [](Cache& c, int phase) { return c.life.timer.Mark(static_cast<Phase>(phase)); })
@@ -98,12 +106,8 @@ void BindTimer(nb::class_<Cache>& cache) {
       .def_prop_ro("has_window", [](const Cache& c) { return c.life.has_window(); })
       .def_prop_ro("steps", [](const Cache& c) { return c.life.timer.steps(); });
 
-  cache
-      .def("begin_on_host",
-           [](Cache& c) {
-             c.life.OpenWindowIfDue();
-             c.life.timer.Begin();
-           })
+  cache.def("__enter__", &BeginOnHost)
+      .def("__exit__", [](Cache& c, const nb::args& /*error*/) { c.in_call = false; })
       .def("launch_on_host",
            [](Cache& c, const Key& key) {
              Open(c, key);

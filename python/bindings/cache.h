@@ -26,6 +26,7 @@ struct Cache {
   internal::Policy::Entry* entry = nullptr;  // Null where no policy is asked.
   internal::LedgerWriter::Account account;
   std::int64_t batch = 0;
+  bool in_call = false;  // Of a step that the host times. The GIL guards it.
 };
 
 }  // namespace stepgraph::python

@@ -98,18 +98,18 @@ class Timed(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         cache = self._cache
-        cache.begin_on_host()
-        shape = self._shape_of(args, kwargs)
-        compilations = self._count_compilations()
-        cache.mark(_core.OTHER)
-        first = cache.launch_on_host(shape.key)
-        result = self._function(*args, **kwargs)
-        dispatch_us = cache.mark(_core.DISPATCH)
-        self._wait(result)
-        self._last_us = (dispatch_us, dispatch_us + cache.mark(_core.SYNC))
-        self._cache_grew = self._count_compilations() > compilations
-        compiled = first or self._compiled_again(shape, dispatch_us)
-        cache.end_on_host(_core.AS_WARMUP if compiled else _core.AS_EAGER)
+        with cache:
+            shape = self._shape_of(args, kwargs)
+            compilations = self._count_compilations()
+            cache.mark(_core.OTHER)
+            first = cache.launch_on_host(shape.key)
+            result = self._function(*args, **kwargs)
+            dispatch_us = cache.mark(_core.DISPATCH)
+            self._wait(result)
+            self._last_us = (dispatch_us, dispatch_us + cache.mark(_core.SYNC))
+            self._cache_grew = self._count_compilations() > compilations
+            compiled = first or self._compiled_again(shape, dispatch_us)
+            cache.end_on_host(_core.AS_WARMUP if compiled else _core.AS_EAGER)
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

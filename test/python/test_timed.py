@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -28,7 +29,16 @@ class Timed(unittest.TestCase):
         with self.assertRaisesRegex(stepgraph.Error, "called from within itself"):
             step(2)
         step(0)
-        self.assertEqual(step.report().to_dict()["totals"]["steps"], 2)
+        self.assertEqual(step.report().to_dict()["totals"]["steps"], 1)
+
+    def test_a_call_during_another_threads_is_refused_and_leaves_that_one_whole(self):
+        def call_beside():
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(step, int).exception()
+
+        step = stepgraph.timed(lambda function: function())
+        self.assertIn("two threads at once", str(step(call_beside)))
+        self.assertEqual(step.report().to_dict()["totals"]["steps"], 1)
 
     @with_jax
     def test_jax_has_a_first_call_for_each_shape(self):

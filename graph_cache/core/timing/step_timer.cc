@@ -7,7 +7,6 @@
 
 #include "stepgraph/internal/profiling.h"
 #include "stepgraph/internal/ranks_impl.h"
-#include "stepgraph/internal/require.h"
 
 namespace stepgraph::internal {
 namespace {
@@ -83,9 +82,6 @@ void StepTimer::EndSetup(KeyStats& stats) {
 
 StepRecord& StepTimer::CloseRecord(StepMode mode, const KeyStats& stats, std::int64_t batch) {
   StepRecord& record = current().record;
-  if (record.step != steps_ + 1) {
-    Reject("the step was called from within itself, or from two threads at once");
-  }
   ++steps_;
   record.mode = mode;
   record.key_id = stats.id;

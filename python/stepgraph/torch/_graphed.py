@@ -44,18 +44,20 @@ class _HostRunner:
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         cache, tracked = self.cache, self._tracked
-        cache.begin_on_host()
-        call = Call(args, kwargs)
-        flags = tracked.watch.flags().translate(_WITHOUT_GRADIENTS)
-        now = self._ambient.now(call, "cpu")
-        if (key := self._keys.get((call.key, flags, now))) is None:
-            key = _keys.remember(self._keys, (call.key, flags, now), tracked.key(call, flags, now))
-        first = cache.launch_on_host(key)
-        if first:
-            cache.explain_eager("its tensors are not on a CUDA device")
-        result = tracked.function(*args, **kwargs)
-        cache.mark(_core.DISPATCH)
-        cache.end_on_host(_core.AS_WARMUP if first else _core.AS_EAGER)
+        with cache:
+            call = Call(args, kwargs)
+            flags = tracked.watch.flags().translate(_WITHOUT_GRADIENTS)
+            now = self._ambient.now(call, "cpu")
+            if (key := self._keys.get((call.key, flags, now))) is None:
+                key = _keys.remember(
+                    self._keys, (call.key, flags, now), tracked.key(call, flags, now)
+                )
+            first = cache.launch_on_host(key)
+            if first:
+                cache.explain_eager("its tensors are not on a CUDA device")
+            result = tracked.function(*args, **kwargs)
+            cache.mark(_core.DISPATCH)
+            cache.end_on_host(_core.AS_WARMUP if first else _core.AS_EAGER)
         return result
 
 
