@@ -22,7 +22,8 @@ void Describe(internal::Key& key, const Batch& batch) {
 
 // Building a key and finding its graph, with this many shapes taking turns.
 void Lookup(benchmark::State& state) {
-  internal::Policy policy({}, internal::AuditOrder::kAfterCapture, [](auto&&...) {});
+  internal::Policy policy(
+      {}, internal::AuditOrder::kAfterCapture, [](auto&&...) {}, [] { return 1U; });
   internal::Key key;
   std::vector<Batch> batches;
   for (std::int64_t rows = 1; rows <= state.range(0); ++rows) {

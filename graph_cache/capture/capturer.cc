@@ -152,9 +152,10 @@ void Capturer::Audit(Plan& plan, Recording recording) {
     policy_.Dropped(entry, "a buffer that it used was freed");
     policy_.RefuseIfStrict(entry);
   } else {
-    const Error error(
-        ErrorCode::kStaleGraph,
-        absl::StrFormat("the graph of {%s} is stale: %s", entry.key().ToString(), findings.error));
+    const std::string in_doubt = entry.ReplaysInDoubt();
+    const Error error(ErrorCode::kStaleGraph,
+                      absl::StrFormat("the graph of {%s} is stale: %s%s%s", entry.key().ToString(),
+                                      findings.error, in_doubt.empty() ? "" : ". ", in_doubt));
     policy_.Failed(entry, error);
     if (!policy_.may_fall_back()) throw Error(error);
   }

@@ -6,6 +6,7 @@ core_lib = static_library(
   'ledger/ledger.cc',
   'ledger/ledger_writer.cc',
   'ledger/trace.cc',
+  'policy/audit_schedule.cc',
   'policy/key.cc',
   'policy/policy.cc',
   'policy/resolve_options.cc',

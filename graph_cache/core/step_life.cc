@@ -7,10 +7,12 @@ namespace stepgraph::internal {
 StepLife::StepLife(const DeviceInfo& device, const Options& options, AuditOrder order,
                    Timeline& timeline)
     : writer(device, options),
-      policy(options, order,
-             [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
-               Note(kind, key.ToString(), std::move(reason));
-             }),
+      policy(
+          options, order,
+          [this](CacheEvent::Kind kind, const Key& key, std::string reason) {
+            Note(kind, key.ToString(), std::move(reason));
+          },
+          [this] { return timer.steps() + 1; }),
       timer(timeline, options, writer),
       timeline_(timeline) {
   // Only the first rank writes a trace, since all would write the same file.

@@ -85,6 +85,33 @@ TEST_P(AuditTest, CheckingEveryCallFindsALateChangeAndTurningItOffDoesNot) {
               HasSubstr("was 1, now 2"));
 }
 
+TEST_P(AuditTest, RecurringAuditsFindARateThatDecaysLateAndSaySinceWhen) {
+  const Array<> sum(device, {0});
+  const ScopedVariable check("STEPGRAPH_CHECK", "recurring");
+  GraphCache cache(stream);
+  int step = 0;
+  const auto run = [&] {
+    const float rate = ++step < 1000 ? 1 : 0.5F;
+    cache.Run(1, [&] { toy::Add(stream, sum.data(), sum.data(), rate); });
+  };
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(2000, run); }),
+              AllOf(HasSubstr("was 1, now 0.5"), HasSubstr("at step 920, so its 474 replays")));
+  EXPECT_EQ(std::ranges::count(Modes(cache.Drain()), 'a'), 17);
+}
+
+TEST_P(AuditTest, RecurringAuditsFindAPointerThatDiffersOnEveryTenthStep) {
+  const Array<> sums(device, {0, 0});
+  for (const int place : {0, 1, 3, 4, 5, 6, 7, 8, 9}) {  // The second step is the one captured.
+    GraphCache cache(stream, {.audit = Audit::kRecurring});
+    int step = 0;
+    const auto run = [&] {
+      float* sum = sums.data() + (++step % 10 == place ? 1 : 0);
+      cache.Run(1, [&] { toy::Increment(stream, sum); });
+    };
+    EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(100, run); }), HasSubstr("moved"));
+  }
+}
+
 TEST_P(AuditTest, FallingBackAfterAFailedAuditStaysExact) {
   const Array<> sum(device, {0});
   GraphCache cache(stream, {.fall_back = true, .print = Silence});

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "stepgraph/internal/ledger_writer.h"
 #include "testing.h"
@@ -20,14 +21,17 @@ Key Rows(std::int64_t rows) { return KeyOf({{"x", ArrayView{nullptr, {rows, 784}
 // A cache whose graphs are nothing but a node count.
 struct Driver {
   explicit Driver(const Options& options, AuditOrder order = AuditOrder::kAfterCapture)
-      : policy(options, order,
-               [this](CacheEvent::Kind kind, const Key& /*key*/, std::string reason) {
-                 events[kind].push_back(std::move(reason));
-               }) {}
+      : policy(
+            options, order,
+            [this](CacheEvent::Kind kind, const Key& /*key*/, std::string reason) {
+              events[kind].push_back(std::move(reason));
+            },
+            [this] { return step; }) {}
 
   static std::unique_ptr<Policy::Payload> Graph() { return std::make_unique<Policy::Payload>(); }
 
   char Call(std::int64_t rows, std::size_t nodes = 1) {
+    ++step;
     const auto [mode, entry] = policy.Decide(Rows(rows));
     if (mode == StepMode::kAudit || entry.state() == KeyState::kAuditing) policy.Audited(entry);
     if (mode == StepMode::kWarmup) policy.Warmed(entry);
@@ -43,6 +47,7 @@ struct Driver {
   std::vector<std::string>& warnings() { return events[CacheEvent::Kind::kWarning]; }
 
   std::map<CacheEvent::Kind, std::vector<std::string>> events;
+  std::uint64_t step = 0;
   Policy policy;
 };
 
@@ -114,6 +119,42 @@ TEST(Policy, AGraphCapturedAheadIsOnTrialForTwoCalls) {
   cache.Call(1);
   cache.policy.Captured(cache.policy.Decide(Rows(1), true).entry, Driver::Graph(), 1, true);
   EXPECT_EQ(cache.Calls({1, 1, 1}), "aar");
+}
+
+TEST(Policy, RecurringAuditsThinOutAndVisitEveryPlaceOfAShortCycle) {
+  for (const AuditOrder order : {AuditOrder::kAfterCapture, AuditOrder::kBeforeCapture}) {
+    Driver cache({.audit = Audit::kRecurring}, order);
+    while (cache.Call(1) != 'c') {
+    }
+    std::vector<int> audited;
+    for (int call = 1; call <= 20'000; ++call) {
+      if (cache.Call(1) == 'a') audited.push_back(call);
+    }
+    EXPECT_EQ(audited.front(), 1);
+    EXPECT_LE(audited.size(), 30);
+    for (std::size_t i = 1; i < audited.size(); ++i) EXPECT_LE(audited[i], 2 * audited[i - 1]);
+    const auto places_seen = [&](int period, int calls) {
+      std::set<int> places;
+      for (const int call : audited) {
+        if (call <= calls) places.insert(call % period);
+      }
+      return std::ssize(places);
+    };
+    for (const int period : {2, 3, 4, 5, 6, 8, 10}) EXPECT_EQ(places_seen(period, 100), period);
+    for (const int period : {7, 9, 11, 12, 16}) EXPECT_EQ(places_seen(period, 20'000), period);
+  }
+}
+
+TEST(Policy, AnAuditKnowsWhichReplaysItCastsDoubtOn) {
+  Driver cache({.audit = Audit::kRecurring});
+  EXPECT_EQ(cache.Calls({1, 1, 1, 1, 1, 1, 1, 2, 1, 1}), "wcaaarawrr");
+  const auto [mode, entry] = cache.policy.Decide(Rows(1));
+  EXPECT_EQ(mode, StepMode::kAudit);
+  EXPECT_THAT(entry.ReplaysInDoubt(), HasSubstr("at step 7, so its 2 replays since"));
+  EXPECT_EQ(cache.policy.Decide(Rows(1)).mode, StepMode::kAudit) << "it has not passed yet";
+  cache.policy.Audited(entry);
+  EXPECT_EQ(cache.policy.Decide(Rows(1)).mode, StepMode::kReplay);
+  EXPECT_EQ(entry.ReplaysInDoubt(), "");
 }
 
 TEST(Policy, AMissIsExplainedAgainstTheNearestKey) {

@@ -1,9 +1,12 @@
 #include "stepgraph/internal/policy.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
+#include "audit_schedule.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/text.h"
 
 namespace stepgraph::internal {
 namespace {
@@ -24,7 +27,14 @@ constexpr int kTimesTurnedAway = 3;
 
 }  // namespace
 
-Policy::Policy(const Options& options, AuditOrder order, Listener listener)
+std::string Policy::Entry::ReplaysInDoubt() const {
+  if (!graph_ || uses_since_capture_ <= compared_at_use_ + 1) return "";
+  return absl::StrFormat(
+      "The graph last matched the code at step %d, so its %s since then may have been wrong",
+      compared_at_step_, Counted(uses_since_capture_ - compared_at_use_ - 1, "replay"));
+}
+
+Policy::Policy(const Options& options, AuditOrder order, Listener listener, StepNumber step_number)
     : mode_(options.mode),
       audit_(options.audit),
       order_(order),
@@ -32,6 +42,7 @@ Policy::Policy(const Options& options, AuditOrder order, Listener listener)
       max_nodes_(options.max_nodes),
       fall_back_(options.fall_back),
       listener_(std::move(listener)),
+      step_number_(std::move(step_number)),
       patience_(kMinPatience) {}
 
 Policy::Decision Policy::Decide(const Key& key, bool ahead) {
@@ -39,8 +50,8 @@ Policy::Decision Policy::Decide(const Key& key, bool ahead) {
   Entry& entry = Touch(key, is_new);
   const std::uint64_t previous_use = std::exchange(entry.last_use_, ++calls_);
   if (!entry.graph_) return {DecideWithoutGraph(entry, previous_use, is_new, ahead), entry};
-  ++entry.uses_since_capture_;
-  const bool audit = audit_ == Audit::kAlways || entry.state_ == KeyState::kOnTrial;
+  const bool audit =
+      ++entry.uses_since_capture_ >= entry.next_audit_at_use_ || entry.state_ == KeyState::kOnTrial;
   return {audit ? StepMode::kAudit : StepMode::kReplay, entry};
 }
 
@@ -122,6 +133,17 @@ void Policy::Audited(Entry& entry) {
   if (entry.state_ == KeyState::kOnTrial && --entry.audits_due_ == 0) {
     entry.state_ = KeyState::kReplaying;
   }
+  if (entry.graph_) NoteComparison(entry);
+}
+
+// The graph is known to match the call under way.
+void Policy::NoteComparison(Entry& entry) const {
+  entry.compared_at_step_ = step_number_();
+  entry.compared_at_use_ = entry.uses_since_capture_;
+  entry.next_audit_at_use_ = audit_ == Audit::kAlways ? 0
+                             : audit_ == Audit::kRecurring
+                                 ? NextRecurringAudit(entry.uses_since_capture_)
+                                 : std::numeric_limits<std::uint64_t>::max();
 }
 
 void Policy::AuditLapsed(Entry& entry) {
@@ -153,6 +175,7 @@ std::unique_ptr<Policy::Payload> Policy::Captured(Entry& entry, std::unique_ptr<
   entry.audits_due_ = ahead ? 2 : 1;
   entry.captured_at_ = calls_;
   entry.uses_since_capture_ = 0;
+  NoteComparison(entry);
   entry.streak_ = entry.turned_away_ = 0;
   entry.eager_reason_.clear();
   nodes_ += nodes;

@@ -1,7 +1,10 @@
 #include "stepgraph/internal/resolve_options.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <initializer_list>
 #include <string_view>
 
 #include "stepgraph/internal/require.h"
@@ -12,12 +15,14 @@ namespace {
 constexpr int kMaxInFlight = 1024;
 constexpr std::size_t kMaxRecentSteps = 1 << 24;
 
-// Whether the variable is set to `on`. A misspelling is refused, as it would pass for `off`.
-bool Setting(const char* name, std::string_view off, std::string_view on) {
+// The variable's value, or nothing if it is not set. A misspelling is refused, as it would pass for
+// the default.
+std::string_view Setting(const char* name, std::initializer_list<const char*> choices) {
   const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0' || value == off) return false;
-  Require(value == on, "%s is \"%s\", and must be %s or %s", name, value, off, on);
-  return true;
+  if (value == nullptr || *value == '\0') return "";
+  Require(std::ranges::count(choices, std::string_view(value)) > 0, "%s is \"%s\", and must be %s",
+          name, value, absl::StrJoin(choices, " or "));
+  return value;
 }
 
 }  // namespace
@@ -35,9 +40,11 @@ Options ResolveOptions(Options options) {
     Require(options.buckets.front() > 0, "a bucket is %d, and must be at least 1",
             options.buckets.front());
   }
-  if (Setting("STEPGRAPH_MODE", "graph", "eager")) options.mode = Mode::kEager;
-  if (Setting("STEPGRAPH_CHECK", "0", "1")) options.audit = Audit::kAlways;
-  if (Setting("STEPGRAPH_LOG", "0", "1")) options.log = true;
+  if (Setting("STEPGRAPH_MODE", {"graph", "eager"}) == "eager") options.mode = Mode::kEager;
+  const std::string_view check = Setting("STEPGRAPH_CHECK", {"0", "1", "recurring"});
+  if (check == "1") options.audit = Audit::kAlways;
+  if (check == "recurring" && options.audit != Audit::kAlways) options.audit = Audit::kRecurring;
+  if (Setting("STEPGRAPH_LOG", {"0", "1"}) == "1") options.log = true;
   if (std::getenv("STEPGRAPH_TRACE") != nullptr) options.time_regions = options.time_copies = true;
   return options;
 }

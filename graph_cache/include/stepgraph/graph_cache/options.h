@@ -17,11 +17,14 @@ enum class Audit : std::uint8_t {
   kOff,     // Never, and freed buffers go unnoticed too.
   kOnce,    // On the call after each capture, and when a buffer that the graph uses is freed.
   kAlways,  // On every call.
+  // As kOnce, and then at growing intervals: on 40 of a million calls. It finds a value that
+  // changes late, or only on some steps. The body's host code runs on those calls too.
+  kRecurring,
 };
 
 // For GraphCache and Step. The environment has the last word, so that any program can be examined:
-// STEPGRAPH_MODE=eager sets `mode`, STEPGRAPH_CHECK=1 audits always, and STEPGRAPH_LOG=1 sets
-// `log`.
+// STEPGRAPH_MODE=eager sets `mode`, STEPGRAPH_CHECK=1 audits always and STEPGRAPH_CHECK=recurring
+// at least at growing intervals, and STEPGRAPH_LOG=1 sets `log`.
 struct Options {
   Mode mode = Mode::kGraph;
   // Run blocks while this many steps are unfinished. From 1 to 1,024.

@@ -33,7 +33,7 @@ enum class KeyState : std::uint8_t {
   kAuditing,   // Its calls are warm-ups that the driver watches, until two agree.
   kReady,      // Its next call is captured, if the cache has room. Otherwise it runs eagerly.
   kOnTrial,    // It has a graph, which its next call audits; after Prepare, its next two.
-  kReplaying,  // It has a graph, which its calls replay.
+  kReplaying,  // It has a graph, which its calls replay. Under Audit::kRecurring, some audit it.
   kTooLarge,   // Its graph does not fit, so its calls run eagerly.
   kFailed,     // Its calls throw or, where the cache may fall back, run eagerly.
 };
@@ -56,6 +56,10 @@ class Policy {
     // The number of the call that captured its graph, among all calls of Decide.
     std::uint64_t captured_at() const { return captured_at_; }
     const std::string& eager_reason() const { return eager_reason_; }
+    // For the error of an audit that is under way, a sentence on which replays it casts doubt on.
+    // It is empty if there was none since the graph was last compared. Ask before Failed or
+    // Dropped.
+    std::string ReplaysInDoubt() const;
 
    private:
     friend class Policy;
@@ -67,6 +71,10 @@ class Policy {
     std::optional<Error> obstacle_;  // Why it is in kTooLarge or kFailed.
     std::string why_dropped_;        // Of its last graph.
     std::string eager_reason_;       // The latest that was reported.
+    // When its graph was captured or last passed an audit: the ledger's step, and its use.
+    std::uint64_t compared_at_step_ = 0;
+    std::uint64_t compared_at_use_ = 0;
+    std::uint64_t next_audit_at_use_ = 0;
 
     // For choosing which graphs to keep.
     bool called_once_ = false;
@@ -86,7 +94,10 @@ class Policy {
   // Is told of each miss, capture, eviction, new reason to run eagerly, and warning.
   using Listener = std::function<void(CacheEvent::Kind, const Key&, std::string reason)>;
 
-  Policy(const Options& options, AuditOrder order, Listener listener);
+  // Gives the ledger's number of the step that is next, or under way.
+  using StepNumber = std::function<std::uint64_t()>;
+
+  Policy(const Options& options, AuditOrder order, Listener listener, StepNumber step_number);
 
   // Throws if the key has failed, or if a strict cache has no graph for it. `ahead` is for Prepare:
   // the key is then captured even if that costs a busier one its graph.
@@ -96,7 +107,7 @@ class Policy {
 
   // The events. An eager call of the key has done whatever its code does only once.
   void Warmed(Entry& entry);
-  // An audit has passed.
+  // An audit has passed. One that is due stays due until then.
   void Audited(Entry& entry);
   // The audits do not hold for the call under way, which becomes a warm-up. For kBeforeCapture.
   void AuditLapsed(Entry& entry);
@@ -123,6 +134,7 @@ class Policy {
 
   Entry& Touch(const Key& key, bool& is_new);
   StepMode DecideWithoutGraph(Entry& entry, std::uint64_t previous_use, bool is_new, bool ahead);
+  void NoteComparison(Entry& entry) const;
   bool MayDisplace(Entry& entry, std::uint64_t previous_use);
   void EvictOldest();
   Key::Difference Nearest(const Entry& entry) const;
@@ -135,6 +147,7 @@ class Policy {
   std::size_t max_nodes_;
   bool fall_back_;
   Listener listener_;
+  StepNumber step_number_;
 
   List with_graph_;
   List without_graph_;
