@@ -34,6 +34,20 @@ std::string ExplainWait(const Summary& summary) {
                     DurationText(dispatch), DurationText(execute));
 }
 
+// Says so if a graph has run for long on the strength of the audit around its capture.
+void NoteGraphComparedOnce(Summary& summary) {
+  constexpr std::uint64_t kLongRun = 100;
+  const auto ran_long = std::ranges::find_if(summary.keys, [](const KeySummary& key) {
+    return key.stats.captures > 0 && key.stats.replays >= kLongRun * key.stats.captures;
+  });
+  if (ran_long == summary.keys.end()) return;
+  summary.notes.push_back(absl::StrFormat(
+      "The graph of {%s} ran %d times, and was compared with the code only once for each capture. "
+      "A value that changed later, such as a decayed rate, may have stayed frozen. "
+      "STEPGRAPH_CHECK=recurring compares again at growing intervals.",
+      ran_long->stats.key, ran_long->stats.replays));
+}
+
 // A run's steps are not independent, as a machine's speed wanders. The spread of the medians of
 // consecutive blocks shows how far.
 std::map<Phase, double> Noise(const std::vector<const StepRecord*>& steps) {
@@ -90,6 +104,7 @@ Summary Summarize(const Ledger& ledger) {
     summary.notes.push_back(absl::StrFormat("The cache dropped %s; STEPGRAPH_LOG=1 says why.",
                                             Counted(summary.totals.evictions, "graph")));
   }
+  if (ledger.audit() == Audit::kOnce) NoteGraphComparedOnce(summary);
   return summary;
 }
 

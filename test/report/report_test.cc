@@ -45,6 +45,20 @@ TEST_F(Report, BreakEvenNeedsWarmEagerSteps) {
   EXPECT_EQ(Key().break_even, INFINITY);
 }
 
+TEST_F(Report, ALongRunOfAGraphThatWasComparedOnceIsPointedOut) {
+  Post(1, StepMode::kCapture, {});
+  Post(50, StepMode::kReplay, {});
+  EXPECT_THAT(Summarize(writer.ledger()).notes, IsEmpty());
+  Post(50, StepMode::kReplay, {});
+  EXPECT_THAT(Summarize(writer.ledger()).notes,
+              ElementsAre(HasSubstr("ran 101 times, and was compared with the code only once")));
+
+  writer = internal::LedgerWriter({}, {.audit = Audit::kRecurring});
+  Post(1, StepMode::kCapture, {});
+  Post(1000, StepMode::kReplay, {});
+  EXPECT_THAT(Summarize(writer.ledger()).notes, IsEmpty());
+}
+
 TEST_F(Report, UsersTextStaysTextAndWhatWasNotMeasuredIsNull) {
   Post(9, StepMode::kReplay, {{Phase::kDispatch, 2}, {Phase::kExecute, NAN}}, "a\"\n\x1b\xFF");
   const Summary summary = Summarize(writer.ledger());

@@ -63,6 +63,7 @@ LedgerWriter::LedgerWriter(const DeviceInfo& device, const Options& options)
       print_(options.print ? options.print : PrintToStandardError) {
   ledger_.device_ = device;
   ledger_.in_flight_ = options.in_flight;
+  ledger_.audit_ = options.audit;
   ledger_.ring_.reserve(recent_steps_);
 }
 

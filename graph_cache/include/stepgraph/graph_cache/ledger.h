@@ -14,6 +14,7 @@
 #include "stepgraph/engine/device.h"
 #include "stepgraph/engine/shape.h"
 #include "stepgraph/graph_cache/distribution.h"
+#include "stepgraph/graph_cache/options.h"
 
 namespace stepgraph {
 
@@ -153,6 +154,7 @@ class Ledger {
 
   const DeviceInfo& device() const { return device_; }
   int in_flight() const { return in_flight_; }
+  Audit audit() const { return audit_; }
   const Totals& totals() const { return totals_; }
   // In order of first use.
   const std::list<KeyStats>& keys() const { return keys_; }
@@ -166,6 +168,7 @@ class Ledger {
 
   DeviceInfo device_;
   int in_flight_ = 0;
+  Audit audit_ = Audit::kOnce;
   Totals totals_;
   std::list<KeyStats> keys_;
   std::deque<CacheEvent> events_;
