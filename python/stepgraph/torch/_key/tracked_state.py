@@ -18,6 +18,7 @@ from torch.optim import Optimizer
 from ... import _core, _keys
 from .._audit import unsupported
 from .._optim.hyperparameters import Hyperparameters
+from .._optim.wrappers import unwrapped
 from .._runtime import gradient_buffers
 from .arguments import AmbientKey, Call
 from .change_watcher import ChangeWatcher
@@ -62,7 +63,7 @@ class TrackedState:
         self.models = _listed(model, nn.Module, "model")
         if isinstance(function, nn.Module):
             self.models.append(function)
-        self.optimizers = _listed(optimizer, Optimizer, "optimizer")
+        self.optimizers = unwrapped(_listed(optimizer, Optimizer, "optimizer"))
         self.hyperparameters = Hyperparameters(self.optimizers)
         self.ignored: set[str] = set()  # Labels of what the step itself changes. Not watched.
         self.buffer_move = gradient_buffers.MoveFlag()

@@ -1,9 +1,11 @@
 """Makes optimizers capturable while the step runs, and leaves them as the user made them."""
 
 import contextlib
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from .._undo import replaced
 from .hyperparameters import Group, LiveValue
 from .overflow import can_fuse, skipped_on_overflow, state_tensors
 from .scalar_rewrite import LiveScalars
+from .wrappers import is_facade
 
 OnProblem = Callable[[str], None]
 
@@ -65,6 +68,7 @@ class Adapter:
         """`on_undeclared` is told of an optimizer that was not declared, before it steps."""
         self._on_undeclared = on_undeclared
         self.updates = 0
+        self.stepped: set[Optimizer] = set()
         self.made_state = False  # An optimizer allocated state, which a graph must not repeat.
         self._optimizers = optimizers = tracked.optimizers
         self._groups = [optimizer.param_groups for optimizer in optimizers]
@@ -84,6 +88,8 @@ class Adapter:
                 return
             nested = any(optimizer is other for other, _ in updates)
             updates.append((optimizer, contextlib.ExitStack()))
+            if is_facade(optimizer):
+                return
             if optimizer not in self._optimizers:
                 self._on_undeclared(
                     f"the step uses an optimizer ({type(optimizer).__name__}) that stepgraph was "
@@ -148,12 +154,13 @@ class Adapter:
             fuse = only_rates and can_fuse(optimizer)
             groups = [self._capturable(which, i, fuse) for i in range(len(self._groups[which]))]
             stack.enter_context(replaced(optimizer, param_groups=groups))
-            if builtin:
+            capturable = any("capturable" in group for group in groups)
+            if builtin or capturable:
                 _move_counts_to_device(optimizer)
-            if hasattr(builtin, CAPTURABLE_DEVICES):
-                # So that `check` runs the same code on a CPU.
-                anywhere = {CAPTURABLE_DEVICES: lambda *_, **__: ["cuda", "cpu"]}
-                stack.enter_context(replaced(builtin, **anywhere))
+            # So that `check` runs the same code on a CPU.
+            anywhere = {CAPTURABLE_DEVICES: lambda *_, **__: ["cuda", "cpu"]}
+            for module in _device_checkers(type(optimizer).__mro__) if capturable else ():
+                stack.enter_context(replaced(module, **anywhere))
             fused = all(group.get("fused") for group in groups)
             if not (fused if builtin else self._scales_itself[which]):
                 stack.enter_context(skipped_on_overflow(optimizer))
@@ -163,10 +170,25 @@ class Adapter:
             yield
             self.made_state |= len(state_tensors(optimizer)) != states_before
             self.updates += 1
+            self.stepped.add(optimizer)
+
+
+@functools.lru_cache(maxsize=64)
+def _device_checkers(classes: tuple[type, ...]) -> list[ModuleType]:
+    """The modules that may list the devices on which these optimizers can be capturable.
+
+    Libraries such as timm have a copy of PyTorch's function for that, beside their optimizers.
+    """
+    packages = {base.__module__.rpartition(".")[0] or base.__module__ for base in classes}
+    near = (
+        m for name, m in list(sys.modules.items()) if {name, name.rpartition(".")[0]} & packages
+    )
+    return [module for module in near if CAPTURABLE_DEVICES in getattr(module, "__dict__", ())]
 
 
 def _move_counts_to_device(optimizer: Optimizer) -> None:
-    for parameter, state in optimizer.state.items():
+    for parameter in (p for group in optimizer.param_groups for p in group["params"]):
+        state = optimizer.state.get(parameter, {})
         for name, value in state.items():
             if torch.is_tensor(value) and value.device != parameter.device:
                 state[name] = value.to(parameter.device)
