@@ -14,12 +14,15 @@ from typing import TypeVar
 
 import torch
 
+from .._optim.wrappers import is_facade
+
 T = TypeVar("T")
 
 _PACKAGE = Path(__file__).parents[2]
 _OURS = f"{_PACKAGE}{os.sep}"
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 _CALL_STEP = str(_PACKAGE / "torch/_runtime/call_step.py")
+IN_LIBRARY, IN_OPTIMIZER = " (in ", ", under an optimizer's step"
 
 
 @functools.cache
@@ -31,9 +34,15 @@ def _is_internal(file: str) -> bool:
     )
 
 
+def _is_updating(frame: FrameType) -> bool:
+    """Whether this is the `step` of an optimizer that does work of its own."""
+    owner = frame.f_locals.get("self")
+    return isinstance(owner, torch.optim.Optimizer) and not is_facade(owner)
+
+
 def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
     """The user's innermost `file:line`, with the line of any library that it has called into."""
-    library = None
+    library, within = None, ""
     for frame, line in places:
         file = frame.f_code.co_filename
         if file == _CALL_STEP:
@@ -41,8 +50,14 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
         if _is_internal(file):
             continue
         if "-packages" not in file:
-            return f"{file}:{line}" if library is None else f"{file}:{line} (in {library})"
+            return (
+                f"{file}:{line}"
+                if library is None
+                else f"{file}:{line}{IN_LIBRARY}{library}{within})"
+            )
         library = library or f"{file.rpartition('-packages' + os.sep)[2]}:{line}"
+        if frame.f_code.co_name == "step" and not within and _is_updating(frame):
+            within = IN_OPTIMIZER
     return library
 
 

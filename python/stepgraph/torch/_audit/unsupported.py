@@ -1,26 +1,42 @@
 """What is known beforehand not to work in a graph, with what to do instead."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch.optim import Optimizer
 
 from ..._core import Error
-from .._torch_compat import COMPILED_CALL
+from .._torch_compat import COMPILED_CALL, HigherOrderOperator
 
-_STEP_OUTSIDE = (
+STEP_OUTSIDE = (
     "Leave it out of optimizer=, graph only the forward and backward passes, and call "
     "optimizer.step() outside"
 )
 _OPTIMIZERS = {
     "LBFGS": "searches in a loop on the host. Graph the closure instead, without optimizer=",
     "SparseAdam": "needs sparse gradients, whose size varies. Use Adam, and sparse=False",
-    "Adafactor": f"reads its step sizes back to the host. {_STEP_OUTSIDE}",
+    "Adafactor": f"reads its step sizes back to the host. {STEP_OUTSIDE}",
 }
 COLLECTIVE_REMEDY = (
     "Graph the forward and backward passes of the plain module, all-reduce the gradients outside, "
     "and graph the update as a second function"
 )
+LATE_GRADIENT = (
+    "an argument was computed from parameters that the step updates, and its gradient reaches them "
+    "only after the step. Compute it inside the step, or detach it"
+)
+# By op: what to do instead. Each reads a tensor on the host to choose what runs next.
+_CONTROL_FLOW = {
+    "cond": "Compute both branches, and choose with torch.where",
+    "switch": "Compute all branches, and choose with torch.where",
+    "while_loop": "Run a fixed number of rounds, and mask with torch.where",
+}
+# By module: the classes that keep a part of each parameter on each rank.
+_SHARDED = {
+    "torch.distributed.fsdp": ("FSDPModule", "FullyShardedDataParallel"),
+    "torch.distributed.tensor": ("DTensor",),
+}
 
 
 def require_capturable(optimizer: Optimizer) -> None:
@@ -29,7 +45,7 @@ def require_capturable(optimizer: Optimizer) -> None:
         if isinstance(optimizer, getattr(torch.optim, kind, ())):
             raise Error(f"{name} cannot be captured: it {reason}")
     if any(group.get("differentiable") for group in optimizer.param_groups):
-        raise Error(f"{name} cannot be captured with differentiable=True. {_STEP_OUTSIDE}")
+        raise Error(f"{name} cannot be captured with differentiable=True. {STEP_OUTSIDE}")
 
 
 def require_no_own_graphs(candidates: Iterable[object]) -> None:
@@ -43,7 +59,41 @@ def require_no_own_graphs(candidates: Iterable[object]) -> None:
                 )
 
 
-def require_no_collectives(modules: Iterable[torch.nn.Module]) -> None:
+def control_flow(func: object) -> str | None:
+    """Why a graph cannot hold this op, if it is one that branches or loops on the data."""
+    if isinstance(func, HigherOrderOperator) and func.name() in _CONTROL_FLOW:
+        return (
+            f"torch.{func.name()} reads its condition on the host, and a graph would keep one "
+            f"outcome. {_CONTROL_FLOW[func.name()]}"
+        )
+    return None
+
+
+def trains_through(arguments: Iterable[torch.Tensor], optimizers: Iterable[Optimizer]) -> bool:
+    """Whether a gradient of an argument would flow on to a weight of these optimizers."""
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    updated = {id(parameter) for group in groups for parameter in group["params"]}
+    waiting = [x.grad_fn for x in arguments if x.grad_fn and updated]
+    seen = set(waiting)
+    for node in waiting:
+        if id(getattr(node, "variable", None)) in updated:
+            return True
+        fresh = {each for each, _ in node.next_functions if each is not None} - seen
+        seen |= fresh
+        waiting += fresh
+    return False
+
+
+def require_no_collectives(modules: Sequence[torch.nn.Module]) -> None:
+    loaded = ((sys.modules.get(module), names) for module, names in _SHARDED.items())
+    sharded = tuple(getattr(module, name, ()) for module, names in loaded for name in names)
+    parameters = [p for module in modules for p in module.parameters(recurse=False)]
+    if any(isinstance(each, sharded) for each in (*modules, *parameters)):
+        raise Error(
+            "a model that is sharded, as by FSDP or DTensor, cannot be graphed: its passes run "
+            "collectives, which would hang if one rank captured while another replayed. Leave this "
+            f"step eager, or keep the whole model on each rank. {COLLECTIVE_REMEDY}"
+        )
     if any(isinstance(module, torch.nn.parallel.DistributedDataParallel) for module in modules):
         raise Error(
             "DistributedDataParallel cannot be graphed: one rank may capture while another "
