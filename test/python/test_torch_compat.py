@@ -4,6 +4,7 @@ The tests that need CUDA code run on the null device.
 """
 
 import ast
+import collections
 import contextlib
 import re
 import sys
@@ -120,6 +121,22 @@ class Tensors(Quiet):
         del alias
         weight.grad = x
         self.assertTrue(compat.has_other_holders(x, aliases=1))
+
+    def test_subclasses_can_be_kept_from_overriding_functions(self):
+        class Marked(torch.Tensor):
+            pass
+
+        x = torch.ones(1).as_subclass(Marked)
+        with compat.subclasses_disabled():
+            self.assertIs(type(-x), torch.Tensor)
+        self.assertIs(type(-x), Marked)
+
+    def test_the_pytree_registry_takes_a_class_apart_and_makes_it_again(self):
+        registration, queue = compat.PYTREE_NODES[collections.deque], collections.deque([1], 2)
+        children, context = registration.flatten_fn(queue)
+        pairs, _ = registration.flatten_with_keys_fn(queue)
+        self.assertEqual((children, [(str(key), x) for key, x in pairs]), ([1], [("[0]", 1)]))
+        self.assertEqual(registration.unflatten_fn(children, context).maxlen, 2)
 
     def test_the_default_device_is_none_unless_one_was_chosen(self):
         self.assertIsNone(compat.default_device())

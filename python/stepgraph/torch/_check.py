@@ -21,9 +21,10 @@ from ._audit.hazards import Hazards
 from ._audit.op_recorder import OpRecorder, View
 from ._graphed import Graphed, KeyFunction, device_of
 from ._key.arguments import AmbientKey, Call
+from ._key.sharing import Sharing
 from ._key.tracked_state import Models, Optimizers, TrackedState
 from ._optim.overflow import state_tensors
-from ._runtime import call_step, gradient_buffers
+from ._runtime import call_step, exchange, gradient_buffers
 from ._torch_compat import BUFFERS, PARAMETERS
 from ._undo import Undo
 
@@ -68,7 +69,7 @@ class CheckReport:
 class _RecordedCall:
     recorder: OpRecorder
     inputs: list[Tensor]
-    outcome: call_step.Outcome
+    outcome: exchange.Outcome
 
 
 @dataclass
@@ -129,6 +130,7 @@ class _Checker:
         self._device = device
         self._gpus = [device] * (device.type == "cuda")
         self._infos: dict[Hashable, _KeyInfo] = {}
+        self._sharing = Sharing(tracked, device, assumes_changes=True)
 
     @contextlib.contextmanager
     def forked_generators(self) -> Iterator[None]:
@@ -146,10 +148,11 @@ class _Checker:
         gradient_buffers.gather(tracked.parameters, from_outside=True)
         tracked.refresh()
         now = self._ambient.now(call, self._device.type)
+        batch, call = call.key, call.arranged(self._sharing) or call
         info = self._infos.setdefault((call.key, tracked.watch.flags(), now), _KeyInfo())
         expected = self._replay(info, call) if info.recorded else None
 
-        inputs = call_step.buffers_for(call, self._device)
+        inputs = exchange.buffers_for(call, self._device)
         _fill(inputs, call)
         hazards = Hazards(tracked, self._device, inputs, for_check=True)
         hazards.recorder.before_write = self.undo.save
@@ -160,6 +163,7 @@ class _Checker:
             for tensor, (_, gradient) in hazards.undeclared_tensors.items():
                 tensor.grad = gradient
         self.steps += 1
+        self._sharing.learn(call.arguments, outcome.changes_arguments(), hazards)
         if not info.warmed:
             info.warmed = True
             return
@@ -170,11 +174,11 @@ class _Checker:
             self.objections[f"{where}: on a GPU, {fault}"] = None
         if not hazards.recorder.replayable:
             self.objections["an op that takes functions kept the step from being replayed"] = None
-            self.replayed.update([call.key] * info.audit.passed)
+            self.replayed.update([batch] * info.audit.passed)
         elif info.recorded and expected is not None and not outcome.made_state:
             eager = outcome.tensors() + _written_outside(info.recorded.recorder)
             self._compare(expected, eager, hazards.recorder.where)
-            self.replayed.add(call.key)
+            self.replayed.add(batch)
         elif not outcome.made_state:
             info.recorded = _RecordedCall(hazards.recorder, inputs, outcome)
 

@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import torch
 import torch.utils._device
+import torch.utils._pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # 2.6 and 2.11 must be told of a graph's generators, and wait for the GPU in more ops than 2.16.
@@ -22,6 +23,8 @@ swap_tensor_impl = torch._C._swap_tensor_impl
 storage_at_address = torch._C._construct_storage_from_data_pointer  # It owns no memory.
 is_functorch_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
 TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+subclasses_disabled = torch._C.DisableTorchFunctionSubclass
+PYTREE_NODES = torch.utils._pytree.SUPPORTED_NODES  # How to take each registered class apart.
 
 # Ops, and the names of ops.
 OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator

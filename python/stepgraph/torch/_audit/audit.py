@@ -17,10 +17,11 @@ from ... import _keys
 from .._key.arguments import is_plain
 from .._key.change_watcher import derived_weights, where_read
 from .._key.tracked_state import TrackedState
-from .._runtime.call_step import Outcome
+from .._runtime.exchange import Outcome
 from .._torch_compat import SCALER_UNSCALE, SCALER_UPDATE
 from .hazards import Hazards
 from .op_recorder import Op, OpRecorder, View
+from .remedies import with_remedy
 
 _MOST_SHOWN = 5
 _OTHER_OPS = (
@@ -65,6 +66,7 @@ class Audit:
         self.passed = False  # The latest two calls that could be compared have agreed.
         self.generators: list[torch.Generator] = []
         self.written_inputs: list[int] = []
+        self.version_handles: list[Tensor] = []  # A replay advances their version counters.
         self.outside: list[weakref.ref[torch.UntypedStorage]] = []  # Used, and not made, by it.
         self._digests: array[int] | None = None
         self._gathered_early: dict[int, bool] = {}
@@ -113,11 +115,11 @@ class Audit:
         self.calls_foreign_code |= hazards.calls_foreign_code
         self.switches_streams |= hazards.switches_streams
         self._changed = tracked.changes()
-        self.written_inputs = [b.number for b in recorder.written if b.origin == "input"]
+        self.written_inputs, self.version_handles = outcome.written, outcome.version_handles
         self.outside = [ref for b, ref in recorder.storages.items() if b.origin == "outside"]
         if not problems:
             hazards.warnings.update(dict.fromkeys(_warnings(tracked, hazards, outcome)))
-        return problems
+        return list(map(with_remedy, problems))
 
     @staticmethod
     def _differences(recorder: OpRecorder, now: "array[int]", before: "array[int]") -> list[str]:
@@ -165,7 +167,7 @@ def _warnings(tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list
         f"the step changes {name}, which replays will not do. Do that outside the step"
         for name in tracked.changes()
     ]
-    if outcome.required_grad and not hazards.ran_backward:
+    if outcome.awaiting_backward and not hazards.ran_backward:
         warnings.append(
             "the step's result is detached. Call backward inside the step; or, for evaluation, "
             "use torch.no_grad()"

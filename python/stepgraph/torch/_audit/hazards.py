@@ -196,7 +196,7 @@ class Hazards(TorchFunctionMode):
                 )
         if name in ("prod", "cumprod") and torch.is_grad_enabled() and args[0].requires_grad:
             self._if_backward = _PRODUCT.format(name), source_location.here() or self.recorder.where
-        self.ran_backward |= name in ("backward", "grad")
+        self.ran_backward |= func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
         # Only on a CPU does one_hot check its classes by reading them.
         classes = kwargs.get("num_classes", args[-1] if args else None) if name == "one_hot" else 0
         self._wait_problem = None

@@ -1,5 +1,6 @@
 """Records a step's ATen calls, and replays them with fixed storages and frozen numbers."""
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,10 @@ Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
 # Storages from outside a step are known by a serial number, as an address may be used again.
 _SERIALS: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
 _NEXT_SERIAL = itertools.count()
+
+
+def serial_of(storage: UntypedStorage) -> int:
+    return _SERIALS.setdefault(storage, next(_NEXT_SERIAL))
 
 
 class Block(NamedTuple):
@@ -78,6 +83,16 @@ def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[T
     return written
 
 
+@contextlib.contextmanager
+def _counted(written: Sequence[Tensor]) -> Iterator[None]:
+    """Advance the versions that a foreach op does not, when it runs under a dispatch mode."""
+    before = [(x, compat.version_of(x)) for x in written if not x.is_inference()]
+    yield
+    for x, version in before:
+        if compat.version_of(x) == version:
+            torch.autograd.graph.increment_version(x)
+
+
 class OpRecorder(compat.DispatchMode):
     """Holds storages only weakly, so that recording a step does not keep its temporaries alive."""
 
@@ -95,6 +110,8 @@ class OpRecorder(compat.DispatchMode):
         self.replayable = True  # False after an op that takes functions, such as flex_attention.
         # Numbers the default generators' states. Checkpointing returns to one to repeat its draws.
         self._positions: dict[int, int] = {}
+        # By id: each tensor from outside, and its version when the step first used it.
+        self._versions: dict[int, tuple[weakref.ref[Tensor], int]] = {}
         for number, tensor in enumerate(inputs):
             self._name(tensor.untyped_storage(), Block("input", number))
 
@@ -105,14 +122,27 @@ class OpRecorder(compat.DispatchMode):
     def has_used(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._blocks
 
+    def version_handles(self, left_out: Sequence[Tensor]) -> list[Tensor]:
+        """For each tensor from outside whose version the step advanced: an alias with no memory.
+
+        It shares the tensor's counter. Caches and autograd tell by that whether it has changed.
+        """
+        handles, skipped = [], set(map(id, left_out))
+        with torch.inference_mode(False):
+            for ref, version in self._versions.values():
+                x = ref()
+                if x is not None and id(x) not in skipped and compat.version_of(x) != version:
+                    handles.append(x.detach())
+                    handles[-1].data = x.new_empty(0)
+        return handles
+
     def view(self, tensor: Any) -> Any:
         if not isinstance(tensor, Tensor) or tensor.layout is not torch.strided:
             return tensor
         storage = tensor.untyped_storage()
         block = self._blocks.get(storage)
         if block is None:
-            serial = _SERIALS.setdefault(storage, next(_NEXT_SERIAL))
-            block = self._name(storage, Block("outside", serial))
+            block = self._name(storage, Block("outside", serial_of(storage)))
         geometry = (int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
         return View(block, *geometry, tensor.dtype, tensor.is_conj())
 
@@ -121,7 +151,7 @@ class OpRecorder(compat.DispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if isinstance(func, compat.HigherOrderOperator):
-            self.replayable = False
+            self.replayable, self.where = False, source_location.here() or self.where
             result = func(*args, **kwargs)
             self._record(func, _mapped(self.view, tensors_in(args)), {}, result)
             return result
@@ -135,20 +165,23 @@ class OpRecorder(compat.DispatchMode):
         self.where = source_location.here() or self.where
         if self.observer:
             self.observer(func, args, kwargs)
+        self._note_versions(tensors_in(args, list(kwargs.values())))
         if func is aten.lift_fresh.default:
             self._record(aten.clone.default, [args[0].clone()], {}, args[0])
         if func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler":
             return func(*args, **kwargs)  # It launches nothing.
 
         _mapped(self.view, [*args, *kwargs.values()])  # Names storages that come from outside.
-        for tensor in written_by(func, args, kwargs):
+        written = written_by(func, args, kwargs)
+        for tensor in written:
             if isinstance(view := self.view(tensor), View):
                 self.written.add(view.block)
                 if self.before_write and view.block.origin == "outside":
                     self.before_write(tensor.untyped_storage())
         random = torch.Tag.nondeterministic_seeded in func.tags
         before = self._position() if random else 0
-        result = func(*args, **kwargs)
+        with _counted(written if func.__name__.startswith(compat.FOREACH_PREFIX) else ()):
+            result = func(*args, **kwargs)
         draws = (before, self._position()) if random else None
         # The arguments are described after the op, as it may have resized its `out`.
         self._record(func, _mapped(self.view, args), _mapped(self.view, kwargs), result, draws)
@@ -185,6 +218,14 @@ class OpRecorder(compat.DispatchMode):
                         held.copy_(fresh)
                     else:
                         temporaries[block] = fresh
+
+    def _note_versions(self, tensors: list[Tensor]) -> None:
+        for x in tensors:
+            has_counter = type(x) in (Tensor, torch.nn.Parameter) and not x.is_inference()
+            if has_counter and x.layout is torch.strided and self.is_from_outside(x):
+                known = self._versions.get(id(x))
+                if known is None or known[0]() is not x:
+                    self._versions[id(x)] = weakref.ref(x), compat.version_of(x)
 
     def _states(self) -> list[Tensor]:
         return [generator.get_state() for generator in self._generators]

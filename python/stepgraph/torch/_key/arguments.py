@@ -1,5 +1,6 @@
 """The parts of a key that come with each call: the arguments, and the modes that are in force."""
 
+import copy
 import enum
 import inspect
 import numbers
@@ -9,9 +10,16 @@ from typing import Any
 import torch
 
 from ... import _core, _keys, _tree
+from .._runtime import detached
+from .._torch_compat import PYTREE_NODES
+from . import arrays
+from .sharing import Sharing, Slot
+
+_tree.registries.append(PYTREE_NODES)
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, slice, range, type(...))
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.memory_format)
+_USUAL_TENSORS = (torch.Tensor, torch.nn.Parameter, detached.DetachedResult)
 
 
 def is_plain(value: object) -> bool:
@@ -24,81 +32,148 @@ def _is_dense(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
 
 
-def _of_leaf(leaf: Any) -> object:
-    if _is_dense(leaf):
-        return leaf.shape, leaf.dtype, leaf.stride(), leaf.requires_grad
-    return repr(leaf) if is_plain(leaf) else type(leaf)
+def _tensor_of(leaf: Any) -> torch.Tensor | None:
+    """The tensor that a graph copies for a leaf, if it copies one."""
+    return detached.plain(leaf) if _is_dense(leaf) else arrays.tensor_of(leaf)
+
+
+def _of_leaf(leaf: Any, x: torch.Tensor | None) -> object:
+    if x is None:
+        return repr(leaf) if is_plain(leaf) else type(leaf)
+    return x.shape, x.dtype, x.stride(), x.requires_grad, _unusual_class(leaf)
+
+
+def _unusual_class(leaf: object) -> type | None:
+    return None if type(leaf) in _USUAL_TENSORS else type(leaf)
 
 
 def _describe(name: str, leaf: Any) -> list[_keys.Field]:
-    if not _is_dense(leaf):
+    if (x := _tensor_of(leaf)) is None:
         return [(name, repr(leaf) if is_plain(leaf) else type(leaf).__name__)]
-    fields: list[_keys.Field] = [(name, (str(leaf.dtype).removeprefix("torch."), list(leaf.shape)))]
-    if not leaf.is_contiguous():
-        fields.append((f"{name}.stride", str(leaf.stride())))
-    if leaf.requires_grad:
+    fields: list[_keys.Field] = [(name, (str(x.dtype).removeprefix("torch."), list(x.shape)))]
+    if not x.is_contiguous():
+        fields.append((f"{name}.stride", str(x.stride())))
+    if x.requires_grad:
         fields.append((f"{name}.requires_grad", "True"))
+    if kind := _unusual_class(leaf):
+        fields.append((f"{name}.type", kind.__name__))
     return fields
 
 
-class Call:
-    """One call's arguments. Its `key` has their nesting, plain values and tensors' metadata."""
+def _refusal_of(name: str, value: object) -> str:
+    leaves: list[Any] = []
+    node = _tree.flatten(value, leaves)
+    for path, leaf in zip(_tree.paths(node, name), leaves, strict=True):
+        if _tensor_of(leaf) is None and not is_plain(leaf):
+            kind = "sparse or nested tensor" if torch.is_tensor(leaf) else type(leaf).__name__
+            return (
+                f"the argument {path} is a {kind}, in which a graph would not notice a change. "
+                "Pass dense tensors, arrays of numbers and plain values, in tuples, lists, dicts, "
+                "dataclasses or classes registered with PyTorch's pytree. The step can reach "
+                "anything else, such as its model, from outside"
+            )
+    try:
+        _tree.rebuild(node, iter(leaves))
+    except TypeError as error:
+        return (
+            f"the argument {name} cannot be made again from its contents ({error}). Pass a dict or "
+            "a dataclass, or register its class with PyTorch's pytree"
+        )
+    return ""
 
-    __slots__ = ("_leaves", "_node", "args", "key", "kwargs", "tensors")
+
+class Call:
+    """One call's arguments. Its `key` has their nesting, plain values and tensors' metadata.
+
+    `arguments` has a tensor for each tensor or array among them, and `tensors` is what a graph
+    copies. They are the same, unless `slots` says where each of the first is in the second.
+    """
+
+    __slots__ = (
+        "_leaves",
+        "_node",
+        "args",
+        "arguments",
+        "key",
+        "kwargs",
+        "leaf_tensors",
+        "slots",
+        "tensors",
+    )
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args = args
         self.kwargs = kwargs
+        self.slots: list[Slot] | None = None
         self._node: _tree.Node | None = None
+        self.leaf_tensors: list[Any]  # For each leaf: its tensor, or None.
         parts: list[object] = []
         for x in args:
             if type(x) is not torch.Tensor or x.layout is not torch.strided or x.is_nested:
                 break
             parts.append((x.shape, x.dtype, x.stride(), x.requires_grad))
         if not kwargs and len(parts) == len(args):  # The usual case, and the quick one.
-            self._leaves = self.tensors = list(args)
+            self._leaves = self.leaf_tensors = self.arguments = self.tensors = list(args)
         else:
             self._leaves = []
             self._node = _tree.flatten((args, kwargs), self._leaves)
-            self.tensors = [leaf for leaf in self._leaves if _is_dense(leaf)]
-            parts = [self._node, *map(_of_leaf, self._leaves)]
+            self.leaf_tensors = list(map(_tensor_of, self._leaves))
+            self.arguments = self.tensors = [x for x in self.leaf_tensors if x is not None]
+            parts = [self._node, *map(_of_leaf, self._leaves, self.leaf_tensors)]
         self.key = tuple(parts)
+
+    def arranged(self, sharing: Sharing) -> "Call | None":
+        """The same call under another key, if plain copies of its arguments would not do."""
+        if sharing.is_irrelevant(self.arguments) or not (found := sharing.arrange(self.arguments)):
+            return None
+        call = copy.copy(self)
+        call.tensors, call.slots = found
+        call.key = (*self.key, *found[1])
+        return call
 
     def kind(self) -> tuple[object, ...]:
         """Like `key` without the tensors' sizes. Memory is estimated for each kind of call."""
-        return tuple((x.dim(), x.dtype) if _is_dense(x) else _of_leaf(x) for x in self._leaves)
+        pairs = zip(self._leaves, self.leaf_tensors, strict=True)
+        return tuple(_of_leaf(leaf, x) if x is None else (x.dim(), x.dtype) for leaf, x in pairs)
 
-    def with_tensors(self, tensors: list[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments, with other tensors in the places of its own."""
+    def has_containers(self) -> bool:
+        parts = self._node.children if self._node else ()
+        return any(any(part.children) for part in parts if part)
+
+    def has_arrays(self) -> bool:
+        return sum(map(_is_dense, self._leaves)) < len(self.arguments)
+
+    def with_tensors(
+        self, tensors: list[torch.Tensor], on_problem: Callable[[str], None] | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with other tensors in the places of its own.
+
+        Arrays get stand-ins that report to `on_problem`. Without that, they stay as they are.
+        """
         if self._node is None:
             return tuple(tensors), {}
-        others = iter(tensors)
-        leaves = (next(others) if _is_dense(leaf) else leaf for leaf in self._leaves)
-        args, kwargs = _tree.rebuild(self._node, leaves)
+        others, leaves = iter(tensors), []
+        for leaf, ours in zip(self._leaves, self.leaf_tensors, strict=True):
+            x = leaf if ours is None else next(others)
+            if ours is not None and not _is_dense(leaf):
+                x = arrays.ArrayArgument(leaf, x, on_problem) if on_problem else leaf
+            leaves.append(x)
+        args, kwargs = _tree.rebuild(self._node, iter(leaves))
         return args, kwargs
 
     def fields(self, function: Callable[..., Any]) -> list[_keys.Field]:
         arguments = _keys.named_arguments(function, self.args, self.kwargs)
         fields = [field for pair in arguments for field in _keys.fields_of(*pair, _describe)]
-        # The fields do not tell a list from a tuple, nor show an empty one.
-        nested = self._node and any(any(part.children) for part in self._node.children if part)
-        return [*fields, ("nesting", _keys.checksum(self._node))] if nested else fields
+        if self.has_containers():  # The fields do not tell a list from a tuple, nor show one empty.
+            fields.append(("nesting", _keys.checksum(self._node)))
+        if self.slots:
+            fields.append(("shared memory", _keys.checksum(self.slots)))
+        return fields
 
     def refusal(self, function: Callable[..., Any]) -> str:
         """Why a graph cannot take these arguments; empty if it can."""
-        for name, value in _keys.named_arguments(function, self.args, self.kwargs):
-            leaves: list[Any] = []
-            paths = _tree.paths(_tree.flatten(value, leaves), name)
-            for path, leaf in zip(paths, leaves, strict=True):
-                if _is_dense(leaf) or is_plain(leaf):
-                    continue
-                kind = "sparse or nested tensor" if torch.is_tensor(leaf) else type(leaf).__name__
-                return (
-                    f"the argument {path} is a {kind}, in which a graph would not notice a change. "
-                    "Pass dense tensors and plain values, in tuples, lists, dicts or dataclasses. "
-                    "The step can reach anything else, such as its model, from outside"
-                )
-        return ""
+        arguments = _keys.named_arguments(function, self.args, self.kwargs)
+        return next(filter(None, (_refusal_of(*pair) for pair in arguments)), "")
 
 
 class AmbientKey:

@@ -1,45 +1,30 @@
 """Calls the user's step in the one way that warm-up, audit, capture and `check` share."""
 
 import contextlib
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ... import _tree
+from .._audit import unsupported
 from .._audit.hazards import Hazards
+from .._key import arrays
 from .._key.arguments import Call, is_plain
 from .._key.tracked_state import TrackedState
 from .._optim.adapter import Adapter, OnProblem, without_waits
+from .._optim.overflow import state_tensors
+from .._torch_compat import version_of
+from .exchange import Containers, Edit, Inputs, Original, Outcome, was_cut_off
 from .gradient_buffers import gather, gathered_early
 
-
-class Outcome(NamedTuple):
-    node: _tree.Node | None
-    leaves: list[Any]  # Of the result. Its tensors are detached.
-    input_gradients: list[tuple[int, Tensor]]
-    required_grad: bool  # Whether a tensor of the result required a gradient.
-    updates: int  # Calls of an optimizer's `step`.
-    made_state: bool  # Whether an optimizer allocated state.
-    gathered_early: dict[int, bool]  # As the function of that name gives it.
-
-    def result(self) -> Any:
-        """The step's result, in tensors that nothing will overwrite."""
-        if self.node is None and isinstance(leaf := self.leaves[0], Tensor):
-            return leaf.clone()
-        return _tree.rebuild(
-            self.node, (leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in self.leaves)
-        )
-
-    def tensors(self) -> list[Tensor]:
-        results = [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
-        return results + [gradient for _, gradient in self.input_gradients]
-
-
-def buffers_for(call: Call, device: torch.device) -> list[Tensor]:
-    """Tensors that can stand in for the arguments."""
-    with torch.inference_mode(False):  # Inference tensors do not count changes in place.
-        return [torch.empty_like(x, device=device, requires_grad=False) for x in call.tensors]
+_CACHE_HINT = ", such as the output's loss alone; or call the model with use_cache=False"
+_CUT_OFF = (
+    "an argument lies in memory that the step also reaches from outside, and one of the two is "
+    "written. Until now the step got a copy of it, which did not show that. From now on it does not"
+)
 
 
 def run(
@@ -51,16 +36,12 @@ def run(
     adapt: bool = True,
     on_undeclared: OnProblem | None = None,
 ) -> Outcome:
-    """Run the step on `buffers` as its tensors. `adapt` makes the optimizers capturable."""
-    # Aliases, so that a step that reshapes an argument in place leaves the buffer as it is.
-    inputs = [
-        buffer.detach().requires_grad_(x.requires_grad)
-        for buffer, x in zip(buffers, call.tensors, strict=True)
-    ]
-    args, kwargs = call.with_tensors(inputs)
+    """Run the step on `buffers` as its tensors. `adapt` readies it for a capture."""
     on_problem: OnProblem = hazards.add_error if hazards else lambda problem: None
+    inputs = Inputs(call, buffers)
+    args, kwargs = call.with_tensors(inputs.tensors, on_problem if adapt else None)
+    containers = Containers((args, kwargs)) if call.has_containers() else None
     adapter = Adapter(tracked, on_problem, on_undeclared or on_problem)
-    leaves: list[Any] = []
     with hazards.watching() if hazards else contextlib.nullcontext():
         adapted = adapter.installed(watch_groups=hazards is not None)
         was_used = hazards.recorder.has_used if hazards else lambda buffer: True
@@ -72,22 +53,92 @@ def run(
             stack.callback(torch.clear_autocast_cache)
             gathered = stack.enter_context(gathered_early(tracked.parameters, was_used))
             stack.enter_context(adapted if adapt else without_waits(tracked.optimizers))
-            node = _tree.flatten(tracked.function(*args, **kwargs), leaves)
+            if adapt and call.has_arrays():
+                stack.enter_context(arrays.converted())
+            made_gradients = _gradients_watched(tracked.parameters)
+            result = tracked.function(*args, **kwargs)
+            trained = adapter.updates or made_gradients()
         gather(tracked.parameters)
-    for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
-        if hazards and not isinstance(leaf, Tensor) and not is_plain(leaf):
-            hint = ", such as the output's loss alone" if path.endswith("past_key_values") else ""
-            hazards.add_error(
-                f"the step's {path} is a {type(leaf).__name__}, whose contents a replay would "
-                f"overwrite. Return tensors and plain values, nested as you like{hint}",
-                hazards.recorder.where,
-            )
+
+    leaves: list[Any] = []
+    node = _tree.flatten(result, leaves)
+    differentiable = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.requires_grad]
+    changes = inputs.gradient_changes()
+    written = inputs.written(hazards.recorder if hazards else None)
+    if hazards:
+        if buffers and was_cut_off(call, buffers[0].device, bool(written), hazards.recorder):
+            hazards.warnings[_CUT_OFF] = None
+        _refuse_other_objects(hazards, node, leaves)
+        sources = [call.arguments[each.argument] for each in changes if each.gradient is not None]
+        if unsupported.trains_through(sources, adapter.stepped):
+            hazards.add_error(unsupported.LATE_GRADIENT, hazards.recorder.where)
+        for op in hazards.recorder.ops:
+            if problem := unsupported.control_flow(op.func):
+                hazards.add_error(problem, op.where)
+    edits = _edits(containers, leaves, hazards) if containers else []
     return Outcome(
         node,
         [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in leaves],
-        [(i, x.grad) for i, x in enumerate(inputs) if x.is_leaf and x.grad is not None],
-        any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves),
+        edits,
+        written,
+        changes,
+        [] if trained or any(each.gradient is not None for each in changes) else differentiable,
         adapter.updates,
         adapter.made_state,
         gathered,
+        hazards.recorder.version_handles(_our_own(tracked)) if hazards else [],
     )
+
+
+def _gradients_watched(parameters: Sequence[Tensor]) -> Callable[[], bool]:
+    """Gives a function that tells whether any gradient has been made or added to since."""
+
+    def gradients() -> Iterator[Tensor]:
+        return (p.grad for p in parameters if p.grad is not None and not p.grad.is_inference())
+
+    # Weakly, as the step may drop a gradient to use its memory.
+    before = {id(x): (weakref.ref(x), version_of(x)) for x in gradients()}
+
+    def is_old(x: Tensor) -> bool:
+        return id(x) in before and before[id(x)][0]() is x and before[id(x)][1] == version_of(x)
+
+    return lambda: not all(map(is_old, gradients()))
+
+
+def _is_carried(leaf: object) -> bool:
+    return isinstance(leaf, Tensor | Original) or is_plain(leaf)
+
+
+def _refuse_other_objects(hazards: Hazards, node: _tree.Node | None, leaves: list[Any]) -> None:
+    for path, leaf in zip(_tree.paths(node, "result"), leaves, strict=True):
+        if not _is_carried(leaf):
+            kind = type(leaf)
+            is_cache = kind.__module__.startswith("transformers.") and "Cache" in kind.__name__
+            hazards.add_error(
+                f"the step's {path} is a {kind.__name__}, whose contents a replay would overwrite. "
+                f"Return tensors and plain values, nested as you like{_CACHE_HINT * is_cache}",
+                hazards.recorder.where,
+            )
+
+
+def _edits(containers: Containers, leaves: list[Any], hazards: Hazards | None) -> list[Edit]:
+    """Those that a replay can repeat. Their leaves are added to `leaves`."""
+    edits = []
+    for edit, stored in containers.edits():
+        if all(map(_is_carried, stored)):
+            edits.append(edit)
+            leaves += stored
+        elif hazards:
+            kind = type(next(leaf for leaf in stored if not _is_carried(leaf))).__name__
+            warning = (
+                f"the step stores a {kind} in an argument, so the caller will not see that "
+                "container's changes. Store tensors and plain values"
+            )
+            hazards.warnings[warning] = None
+    return edits
+
+
+def _our_own(tracked: TrackedState) -> list[Tensor]:
+    """The tensors whose version counters replays leave alone, as they are many, and unwatched."""
+    gradients = [parameter.grad for parameter in tracked.parameters if parameter.grad is not None]
+    return gradients + [x for each in tracked.optimizers for x in state_tensors(each)]

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from ... import _core, _keys
 from ..._cache import new_cache
@@ -33,10 +34,11 @@ from .._audit.audit import Audit, summary
 from .._audit.hazards import Hazards
 from .._audit.interception import waits_reported
 from .._key.arguments import AmbientKey, Call
+from .._key.sharing import Sharing
 from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, TrackedState
-from .._torch_compat import compilations, version_of
-from . import call_step, capture, gradient_buffers, loans, shared_gpu
-from .call_step import Outcome
+from .._torch_compat import compilations
+from . import call_step, capture, exchange, gradient_buffers, loans, shared_gpu
+from .exchange import Outcome
 from .memory import Demand, MemoryClient, Pool, as_unowned
 from .timeline import Timeline
 
@@ -66,6 +68,7 @@ class _KeyInfo:
     key: _core.Key
     refusal: str  # Why a graph cannot take its arguments; empty if it can.
     kind: Hashable  # The key without the tensors' sizes.
+    sharing: Sharing  # Of all keys of its kind.
     audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
     needs_loan: bool = False  # Its capture ran out of memory with the device to itself.
@@ -104,6 +107,7 @@ class Replayer:
         weakref.finalize(self._client, self._gpu.memory.shrink).atexit = False
         self._profiled = _core.under_profiler()
         self._infos: dict[Hashable, _KeyInfo] = {}
+        self._sharings: dict[Hashable, Sharing] = {}  # By kind of call.
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
         self._drops = 0
         self._warned: set[str] = set()
@@ -138,6 +142,7 @@ class Replayer:
     def invalidate(self, reason: str) -> None:
         with self._gpu.lock:
             self._infos.clear()
+            self._sharings.clear()
             self._client.forget_needs()
             self.cache.clear(reason)
             self._gpu.memory.shrink(leaving=self._client)
@@ -162,6 +167,9 @@ class Replayer:
         call = Call(args, kwargs)
         now = self._ambient.now(call, self.device.type)
         info = self._infos.get((call.key, flags, now)) or self._register_key(call, flags, now)
+        if arranged := call.arranged(info.sharing):
+            call = arranged
+            info = self._infos.get((call.key, flags, now)) or self._register_key(call, flags, now)
         mode, graph = cache.decide(info.key)
         if info.refusal and mode != AS_EAGER and not cache.graphs_off:
             cache.failed(info.refusal)
@@ -188,7 +196,9 @@ class Replayer:
         cache.after_launch()
         if graph.effects and mode == AS_REPLAY:
             self._tracked.apply(graph.effects)
-        result = self._deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
+        increment_version(graph.audit.version_handles)
+        self._tracked.hyperparameters.updates += graph.outcome.updates
+        result = exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
         self._drops = 0
         self._client.replays += 1
         cache.end(mode)
@@ -226,7 +236,10 @@ class Replayer:
 
     def _register_key(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _KeyInfo:
         key = self._tracked.key(call, flags, now)
-        info = _KeyInfo(key, call.refusal(self._tracked.function), (call.kind(), flags, now))
+        kind = (call.kind(), flags, now)
+        sharing = self._sharings.get(kind) or Sharing(self._tracked, self.device)
+        _keys.remember(self._sharings, kind, sharing)
+        info = _KeyInfo(key, call.refusal(self._tracked.function), kind, sharing)
         return _keys.remember(self._infos, (call.key, flags, now), info)
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
@@ -237,19 +250,6 @@ class Replayer:
             buffer.copy_(x.detach() if x.requires_grad else x)
         self.cache.mark(_core.FEED)
 
-    def _deliver(
-        self, call: Call, inputs: list[Tensor], written: list[int], outcome: Outcome
-    ) -> Any:
-        """Copy the results out, and pass the inputs' changes and gradients to the arguments."""
-        self._tracked.hyperparameters.updates += outcome.updates
-        for index in written:
-            call.tensors[index].detach().copy_(inputs[index])
-        if outcome.input_gradients:
-            sources = [call.tensors[index] for index, _ in outcome.input_gradients]
-            copies = [g.to(call.tensors[i].device, copy=True) for i, g in outcome.input_gradients]
-            torch.autograd.backward(sources, copies)
-        return outcome.result()
-
     def _run_eagerly(
         self, call: Call, info: _KeyInfo, audit: Audit, mode: int, stream: torch.cuda.Stream
     ) -> Any:
@@ -258,9 +258,8 @@ class Replayer:
         audited = mode == AS_AUDIT or cache.is_auditing
         compiled_before = compilations()
         with self._room_for(call, info, mode):
-            inputs = call_step.buffers_for(call, self.device)
+            inputs = exchange.buffers_for(call, self.device, in_place=True)
             self._feed(inputs, call, stream)
-            versions = [version_of(x) for x in inputs]
             hazards = Hazards(tracked, self.device, inputs, for_check=False) if audited else None
             cache.before_launch()
             # The audit's modes turn some fast paths off, so only other warm-ups show their waits.
@@ -269,8 +268,9 @@ class Replayer:
                 outcome = call_step.run(tracked, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         cache.after_launch()
-        written = [i for i, x in enumerate(inputs) if version_of(x) != versions[i]]
-        result = self._deliver(call, inputs, written, outcome)
+        tracked.hyperparameters.updates += outcome.updates
+        result = exchange.deliver(call, inputs, outcome.written, outcome)
+        info.sharing.learn(call.arguments, outcome.changes_arguments(), hazards)
         cache.mark(_core.OTHER)
         problems = self._review(audit, hazards, outcome) if hazards else []
         # After a call that compiled, the next may compile again, which a capture must not.
@@ -293,7 +293,7 @@ class Replayer:
     @contextlib.contextmanager
     def _room_for(self, call: Call, info: _KeyInfo, mode: int) -> Iterator[None]:
         """Make room for an eager step, and learn from a warm-up how much the next will take."""
-        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.tensors]
+        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.arguments]
         measured = mode == AS_WARMUP and not self.cache.graphs_off
         need = info.need if info.need < math.inf else self._client.estimate(info.kind, shapes)
         is_larger = measured and not self._client.has_seen_larger(info.kind, shapes)
