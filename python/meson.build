@@ -13,6 +13,13 @@ if get_option('bundle_python') != ''
   pythons += other.language_version() != py.language_version() ? [other] : []
 endif
 
-bindings = files('bindings/cache.cc', 'bindings/module.cc', 'bindings/reports.cc', 'bindings/timeline.cc', 'bindings/watch.cc')
+bindings = files(
+  'bindings/cache.cc',
+  'bindings/dict_version.cc',
+  'bindings/module.cc',
+  'bindings/reports.cc',
+  'bindings/timeline.cc',
+  'bindings/watch.cc',
+)
 subdir('stepgraph')
 alias_target('python-package', python_package)

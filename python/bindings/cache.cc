@@ -22,7 +22,11 @@ struct Replayable : internal::Policy::Payload {
   nb::object graph;
 };
 
-void PrintInPython(std::string_view line) {
+void PrintInPython(std::string_view line, std::vector<std::string>& warnings) {
+  if (line.starts_with(Name(CacheEvent::Kind::kWarning))) {
+    warnings.push_back(internal::Printable(line.substr(line.find(' ') + 1)));
+    return;
+  }
   const std::string text = "stepgraph: " + internal::Printable(line);
   nb::print(nb::str(text.data(), text.size()), nb::handle(), PySys_GetObject("stderr"));
 }
@@ -56,8 +60,9 @@ Key MakeKey(const std::vector<KeyField>& fields) {
   return key;
 }
 
-Options Resolved(const Options& given) {
+Options Resolved(const Options& given, std::vector<std::string>& warnings) {
   Options options = internal::ResolveOptions(given);
+  options.print = [&warnings](std::string_view line) { PrintInPython(line, warnings); };
   options.time_copies = false;  // STEPGRAPH_TRACE asks for it, but Python's copies have no events.
   return options;
 }
@@ -85,6 +90,12 @@ void BeginOnHost(Cache& cache) {
   cache.in_call = true;
 }
 
+void EndCallOnHost(Cache& cache, const nb::args& /*error*/) {
+  cache.in_call = false;
+  if (cache.warnings.empty()) return;
+  nb::module_::import_("stepgraph._cache").attr("issue")(std::exchange(cache.warnings, {}));
+}
+
 void BindTimer(nb::class_<Cache>& cache) {
   cache.def("begin", [](Cache& c) { c.life.timer.Begin(); })
       .def("mark", [](Cache& c, int phase) { return c.life.timer.Mark(static_cast<Phase>(phase)); })
@@ -107,7 +118,7 @@ void BindTimer(nb::class_<Cache>& cache) {
       .def_prop_ro("steps", [](const Cache& c) { return c.life.timer.steps(); });
 
   cache.def("__enter__", &BeginOnHost)
-      .def("__exit__", [](Cache& c, const nb::args& /*error*/) { c.in_call = false; })
+      .def("__exit__", &EndCallOnHost)
       .def("launch_on_host",
            [](Cache& c, const Key& key) {
              Open(c, key);
@@ -145,6 +156,8 @@ void BindPolicy(nb::class_<Cache>& cache) {
            [](Cache& c, Text message) {
              c.life.Note(CacheEvent::Kind::kWarning, c.account ? c.account->key : "", message);
            })
+      .def("take_warnings", [](Cache& c) { return std::exchange(c.warnings, {}); })
+      .def("replays_in_doubt", [](const Cache& c) { return c.entry->ReplaysInDoubt(); })
       .def_prop_ro("is_auditing",
                    [](const Cache& c) { return c.entry->state() == internal::KeyState::kAuditing; })
       .def_prop_ro("graphs_off", [](const Cache& c) { return c.options.mode == Mode::kEager; });
@@ -153,7 +166,7 @@ void BindPolicy(nb::class_<Cache>& cache) {
 }  // namespace
 
 Cache::Cache(const nb::object& gpu, const Options& given)
-    : options(Resolved(given)),
+    : options(Resolved(given, warnings)),
       timeline(MakeTimeline(gpu)),
       life(DeviceOf(gpu), options, internal::AuditOrder::kBeforeCapture, *timeline) {}
 
@@ -175,16 +188,16 @@ void BindCache(nb::module_& module) {
   nb::class_<Cache> cache(module, "Cache");
   cache.def(
       "__init__",
-      [](Cache* self, const nb::object& gpu, int in_flight, std::size_t max_graphs,
-         bool fall_back) {
+      [](Cache* self, const nb::object& gpu, int in_flight, std::size_t max_graphs, bool fall_back,
+         bool recurring) {
         new (self) Cache(gpu, {.in_flight = in_flight,
                                .max_graphs = max_graphs,
+                               .audit = recurring ? Audit::kRecurring : Audit::kOnce,
                                .fall_back = fall_back,
-                               .time_device = !gpu.is_none(),
-                               .print = PrintInPython});
+                               .time_device = !gpu.is_none()});
       },
       nb::arg("gpu").none(), nb::arg("in_flight") = 1, nb::arg("max_graphs") = 1,
-      nb::arg("fall_back") = false);
+      nb::arg("fall_back") = false, nb::arg("recurring") = false);
   BindTimer(cache);
   BindPolicy(cache);
 }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "bindings.h"
 #include "stepgraph/internal/step_life.h"
@@ -19,6 +21,8 @@ struct Cache {
   Cache(const nb::object& gpu, const Options& given);
   const Ledger& ledger() const { return life.writer.ledger(); }
 
+  // For Python's `warnings`. A filter may make them raise, so they wait until the call has ended.
+  std::vector<std::string> warnings;
   Options options;
   std::unique_ptr<internal::Timeline> timeline;
   internal::StepLife life;

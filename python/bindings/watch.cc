@@ -1,8 +1,14 @@
 #include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
 #include <string>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "bindings.h"
+#include "dict_version.h"
 
 namespace stepgraph::python {
 namespace {
@@ -21,38 +27,87 @@ bool Same(PyObject* was, PyObject* now) {
   return plain && PyObject_RichCompareBool(was, now, Py_EQ) == 1;
 }
 
-// One entry of a dict. Going to where it was last seen is faster than looking it up.
-class Item {
- public:
-  Item(nb::dict dict, nb::object key) : dict_(std::move(dict)), key_(std::move(key)) { Find(); }
+nb::object Checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
 
-  // Borrowed; null if the entry is gone.
-  PyObject* Get() {
-    Py_ssize_t next = position_;
-    PyObject* key = nullptr;
-    PyObject* value = nullptr;
-    return PyDict_Next(dict_.ptr(), &next, &key, &value) != 0 && key == key_.ptr() ? value : Find();
+// Null if the dict has no such entry.
+nb::object Find(nb::handle dict, nb::handle key) {
+  PyObject* const value = PyDict_GetItemWithError(dict.ptr(), key.ptr());
+  if (value == nullptr && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return nb::borrow(value);
+}
+
+// A tuple of a list's items, or of a dict's keys and values in turn.
+nb::object ContentsOf(nb::handle container) {
+  if (!PyDict_Check(container.ptr())) return Checked(PyList_AsTuple(container.ptr()));
+  nb::list contents;
+  for (const auto [key, value] : nb::borrow<nb::dict>(container)) {
+    contents.append(key);
+    contents.append(value);
   }
+  return Checked(PyList_AsTuple(contents.ptr()));
+}
 
-  std::array<nb::handle, 2> held() const { return {dict_, key_}; }
+// One thing about a holder, with the value that it had when it was added.
+struct Probe {
+  enum class Kind : std::uint8_t { kItem, kCell, kSize, kContents, kCall };
 
- private:
-  PyObject* Find() {
-    PyObject* key = nullptr;
-    PyObject* value = nullptr;
-    for (Py_ssize_t next = position_ = 0; PyDict_Next(dict_.ptr(), &next, &key, &value) != 0;
-         position_ = next) {
-      if (key == key_.ptr() || Same(key, key_.ptr())) {
-        key_ = nb::borrow(key);
-        return value;
-      }
+  Probe(Kind kind, nb::object holder, nb::object key, int label)
+      : kind(kind), label(label), holder(std::move(holder)), key(std::move(key)), value(Read()) {}
+
+  nb::object Read() const {
+    switch (kind) {
+      case Kind::kItem:
+        return Find(holder, key);
+      case Kind::kCell:
+        return nb::borrow(PyCell_GET(holder.ptr()));
+      case Kind::kSize:
+        return nb::int_(PyDict_Check(holder.ptr()) ? PyDict_GET_SIZE(holder.ptr())
+                                                   : static_cast<Py_ssize_t>(nb::len(holder)));
+      case Kind::kContents:
+        return ContentsOf(holder);
+      case Kind::kCall:
+        break;
     }
-    return nullptr;
+    return Checked(PyObject_CallNoArgs(holder.ptr()));
   }
 
-  nb::dict dict_;
-  nb::object key_;
-  Py_ssize_t position_ = 0;
+  bool Holds() const {
+    if (kind != Kind::kContents || !PyList_Check(holder.ptr()))
+      return Same(value.ptr(), Read().ptr());
+    const Py_ssize_t size = PyTuple_GET_SIZE(value.ptr());
+    bool same = PyList_GET_SIZE(holder.ptr()) == size;
+    for (Py_ssize_t i = 0; same && i < size; ++i)
+      same = Same(PyTuple_GET_ITEM(value.ptr(), i), PyList_GET_ITEM(holder.ptr(), i));
+    return same;
+  }
+
+  Kind kind;
+  int label;
+  nb::object holder;
+  nb::object key;
+  nb::object value;
+};
+
+// The probes of one dict, which need not be read while its version stays the same.
+struct DictProbes {
+  explicit DictProbes(nb::handle dict) : version(dict), held_at(version.now()) {}
+
+  DictVersion version;
+  std::uint64_t held_at;  // The latest version at which all of them held.
+  std::vector<Probe> probes;
+};
+
+// Whether a module is training, as of a version of its attributes.
+struct ModuleMode {
+  explicit ModuleMode(nb::dict dict) : attributes(std::move(dict)), version(attributes) {}
+
+  nb::dict attributes;
+  DictVersion version;
+  std::optional<std::uint64_t> read_at;
+  bool training = false;
 };
 
 // Reads an attribute through its C getter, which spares looking that up for each of many objects.
@@ -84,45 +139,37 @@ class Getter {
 // would take longer over a large model than a replay does.
 class Watch {
  public:
+  Watch() = default;
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
   void AddItem(const nb::dict& dict, const nb::object& key, int label) {
-    Item item(dict, key);
-    nb::object value = nb::borrow(item.Get());
-    items_.push_back({std::move(item), std::move(value), label});
+    Add({Probe::Kind::kItem, dict, key, label});
   }
-  void AddCell(const nb::object& cell, int label) {
-    cells_.push_back({cell, nb::steal(PyCell_Get(cell.ptr())), label});
-  }
-  void AddSize(const nb::object& container, int label) {
-    sizes_.push_back({container, nb::len(container), label});
-  }
-  void AddCall(const nb::object& function, int label) {
-    calls_.push_back({function, function(), label});
+  template <Probe::Kind kKind>
+  void AddWhole(const nb::object& holder, int label) {
+    Add({kKind, holder, {}, label});
   }
 
   // The labels of all that has changed.
   nb::list Changes() {
     nb::list labels;
-    for (auto& [item, value, label] : items_) {
-      if (!Same(value.ptr(), item.Get())) labels.append(label);
+    const auto all_hold = [&](const std::vector<Probe>& probes) {
+      const std::size_t before = labels.size();
+      for (const Probe& probe : probes) {
+        if (!probe.Holds()) labels.append(probe.label);
+      }
+      return labels.size() == before;
+    };
+    for (DictProbes& dict : dicts_) {
+      const std::uint64_t version = dict.version.now();
+      if (version != dict.held_at && all_hold(dict.probes)) dict.held_at = version;
     }
-    for (const auto& [cell, value, label] : cells_) {
-      if (!Same(value.ptr(), PyCell_GET(cell.ptr()))) labels.append(label);
-    }
-    for (const auto& [container, size, label] : sizes_) {
-      const Py_ssize_t now = PyDict_Check(container.ptr()) ? PyDict_GET_SIZE(container.ptr())
-                                                           : PyObject_Size(container.ptr());
-      if (now != static_cast<Py_ssize_t>(size)) labels.append(label);
-    }
-    for (const auto& [function, value, label] : calls_) {
-      if (!Same(value.ptr(), Checked(PyObject_CallNoArgs(function.ptr())).ptr()))
-        labels.append(label);
-    }
+    all_hold(others_);
     return labels;
   }
 
-  void AddModule(const nb::dict& attributes) {
-    modules_.emplace_back(attributes, nb::str("training"));
-  }
+  void AddModule(const nb::dict& attributes) { modules_.emplace_back(attributes); }
   // `buffer` is a list whose one element is where the parameter's gradient belongs.
   void AddParameter(const nb::object& parameter, const nb::list& buffer) {
     parameters_.emplace_back(parameter, buffer);
@@ -138,42 +185,44 @@ class Watch {
       if (!gradient.is_none()) flags += gradient.is(PyList_GET_ITEM(buffer.ptr(), 0)) ? 2 : 6;
       flags_ += static_cast<char>(flags);
     }
-    for (Item& training : modules_) flags_ += static_cast<char>(training.Get() == Py_True);
+    for (ModuleMode& mode : modules_) {
+      if (std::exchange(mode.read_at, mode.version.now()) != mode.version.now())
+        mode.training = Find(mode.attributes, nb::str("training")).is(Py_True);
+      flags_ += static_cast<char>(mode.training);
+    }
     return nb::bytes(flags_.data(), flags_.size());
   }
 
   // All that it refers to. The garbage collector must know, as a model may hold its own step.
   std::vector<nb::handle> Held() const {
     std::vector<nb::handle> held;
-    for (const auto& [item, value, label] : items_)
-      held.insert(held.end(), {item.held()[0], item.held()[1], value});
-    for (const auto& [cell, value, label] : cells_) held.insert(held.end(), {cell, value});
-    for (const auto& [container, size, label] : sizes_) held.push_back(container);
-    for (const auto& [function, value, label] : calls_) held.insert(held.end(), {function, value});
-    for (const Item& item : modules_) held.insert(held.end(), {item.held()[0], item.held()[1]});
+    const auto hold = [&](const std::vector<Probe>& probes) {
+      for (const Probe& probe : probes)
+        held.insert(held.end(), {probe.holder, probe.key, probe.value});
+    };
+    for (const DictProbes& dict : dicts_) hold(dict.probes);
+    hold(others_);
+    for (const ModuleMode& mode : modules_) held.push_back(mode.attributes);
     for (const auto& [parameter, buffer] : parameters_)
       held.insert(held.end(), {parameter, buffer});
     return held;
   }
 
  private:
-  template <typename Source, typename Value>
-  struct Watched {
-    Source source;
-    Value value;
-    int label;
-  };
-
-  static nb::object Checked(PyObject* result) {
-    if (result == nullptr) throw nb::python_error();
-    return nb::steal(result);
+  void Add(Probe probe) {
+    if (!PyDict_Check(probe.holder.ptr())) {
+      others_.push_back(std::move(probe));
+      return;
+    }
+    DictProbes*& dict = by_dict_[probe.holder.ptr()];
+    if (dict == nullptr) dict = &dicts_.emplace_back(probe.holder);
+    dict->probes.push_back(std::move(probe));
   }
 
-  std::vector<Watched<Item, nb::object>> items_;
-  std::vector<Watched<nb::object, nb::object>> cells_;
-  std::vector<Watched<nb::object, std::size_t>> sizes_;
-  std::vector<Watched<nb::object, nb::object>> calls_;
-  std::vector<Item> modules_;
+  std::deque<DictProbes> dicts_;
+  std::unordered_map<PyObject*, DictProbes*> by_dict_;
+  std::vector<Probe> others_;
+  std::deque<ModuleMode> modules_;
   std::vector<std::pair<nb::object, nb::list>> parameters_;
   std::string flags_;
   Getter requires_grad_{"requires_grad"};
@@ -196,9 +245,10 @@ void BindWatch(nb::module_& module) {
   nb::class_<Watch>(module, "Watch", nb::type_slots(kSlots.data()))
       .def(nb::init<>())
       .def("add_item", &Watch::AddItem)
-      .def("add_cell", &Watch::AddCell)
-      .def("add_size", &Watch::AddSize)
-      .def("add_call", &Watch::AddCall)
+      .def("add_cell", &Watch::AddWhole<Probe::Kind::kCell>)
+      .def("add_size", &Watch::AddWhole<Probe::Kind::kSize>)
+      .def("add_contents", &Watch::AddWhole<Probe::Kind::kContents>)
+      .def("add_call", &Watch::AddWhole<Probe::Kind::kCall>)
       .def("changes", &Watch::Changes)
       .def("add_module", &Watch::AddModule)
       .def("add_parameter", &Watch::AddParameter)

@@ -4,12 +4,13 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ._cache import Warning
 from ._core import Error, __version__
 from ._report import Report
 from ._sweep import sweep
 from ._timed import Timed, timed
 
-__all__ = ["Error", "Report", "Timed", "__version__", "sweep", "timed"]
+__all__ = ["Error", "Report", "Timed", "Warning", "__version__", "sweep", "timed"]
 
 if TYPE_CHECKING:
     from . import torch as torch
