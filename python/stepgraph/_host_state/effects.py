@@ -1,0 +1,126 @@
+"""What a step does to the places outside it, and how a replay does the same."""
+
+import contextlib
+import enum
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .. import _tree
+from .footprint import Footprint, Touch
+from .places import Contents, Place, builtin_class
+from .values import is_plain, is_tensor_class, same
+
+# Given a tensor that a capture made, it gives a function that copies what a replay has left there.
+Copier = Callable[[Any], Callable[[], object]]
+
+
+class Kind(enum.Enum):
+    STORE = "stores another value in"
+    ADD = "adds another amount to"
+    APPEND = "appends another value to"
+
+
+class Outline(NamedTuple):
+    """A value without the tensors that the step made, which are new on every call."""
+
+    node: _tree.Node | None
+    leaves: tuple[object, ...]
+    made: tuple[int, ...]  # The positions of those tensors among the leaves.
+
+    def agrees_with(self, other: "Outline") -> bool:
+        return (
+            self.made == other.made and self.node == other.node and same(self.leaves, other.leaves)
+        )
+
+
+class Effect(NamedTuple):
+    kind: Kind
+    place: Place
+    # The value that is stored, or the amount; for Contents and for appending, one for each item.
+    values: tuple[Outline, ...]
+
+    def agrees_with(self, other: "Effect") -> bool:
+        alike = self.kind is other.kind and len(self.values) == len(other.values)
+        return alike and all(map(Outline.agrees_with, self.values, other.values))
+
+
+def _outline(value: object, footprint: Footprint, tensors: list[Any]) -> Outline:
+    if is_plain(value) or footprint.name_of(value) is not None:
+        return Outline(None, (value,), ())
+    leaves: list[Any] = []
+    try:
+        node = _tree.flatten(value, leaves)
+    except RecursionError:  # It contains itself.
+        node, leaves = None, [value]
+    made = [
+        i for i, x in enumerate(leaves) if is_tensor_class(type(x)) and not footprint.name_of(x)
+    ]
+    for index in made:
+        tensors.append(leaves[index])
+        leaves[index] = None
+    return Outline(node, tuple(leaves), tuple(made))
+
+
+def effect_of(touch: Touch, footprint: Footprint, tensors: list[Any]) -> Effect:
+    """Adds to `tensors` those that the step made and stored."""
+    only_added = touch.added and not touch.is_overwritten()
+    if type(touch.place) is Contents:
+        appends = only_added and not touch.reads
+        kind, values = (
+            (Kind.APPEND, touch.after[-touch.added :]) if appends else (Kind.STORE, touch.after)
+        )
+    elif only_added and type(touch.before) is type(touch.after) is int:
+        kind, values = Kind.ADD, [touch.after - touch.before]
+    else:
+        kind, values = Kind.STORE, [touch.after]
+    return Effect(kind, touch.place, tuple(_outline(x, footprint, tensors) for x in values))
+
+
+def _maker(outline: Outline, captured: object, copier: Copier) -> Callable[[], object]:
+    if outline.node is None and not outline.made:
+        return lambda: outline.leaves[0]
+    leaves: list[Any] = []
+    _tree.flatten(captured, leaves)
+    copies = {index: copier(leaves[index]) for index in outline.made}
+    return lambda: _tree.rebuild(
+        outline.node, (copies[i]() if i in copies else x for i, x in enumerate(outline.leaves))
+    )
+
+
+def _action(effect: Effect, copier: Copier) -> Callable[[], object]:
+    """Call it just after the capture, while the place holds what that stored."""
+    kind, place, outlines = effect
+    if kind is Kind.ADD:
+        amount = outlines[0].leaves[0]
+        return lambda: place.put(place.get() + amount)
+    if type(place) is not Contents:
+        if outlines[0].node is None and not outlines[0].made:
+            return functools.partial(place.put, outlines[0].leaves[0])
+        make = _maker(outlines[0], place.get(), copier)
+        return lambda: place.put(make())
+    items = place.get()
+    pairs = zip(reversed(outlines), reversed(items), strict=False)
+    makers = [_maker(outline, item, copier) for outline, item in pairs][::-1]
+    extend = (
+        functools.partial(builtin_class(place.holder).extend, place.holder)
+        if kind is Kind.APPEND
+        else place.put
+    )
+    return lambda: extend([make() for make in makers])
+
+
+@contextlib.contextmanager
+def capturing(effects: Sequence[Effect], copier: Copier) -> Iterator[list[Callable[[], object]]]:
+    """Take back what a capture does to the places, as it runs nothing on the device either.
+
+    The list is then filled with what to call after each replay.
+    """
+    before = [(effect.place, effect.place.get()) for effect in effects]
+    actions: list[Callable[[], object]] = []
+    try:
+        yield actions
+        actions += [_action(effect, copier) for effect in effects]
+    finally:
+        for place, value in reversed(before):
+            place.put(value)
