@@ -3,6 +3,7 @@ otherwise, the stand-in.
 """
 
 import contextlib
+import ctypes
 import inspect
 import io
 import os
@@ -52,6 +53,11 @@ def marked_line():
     lines, first = inspect.getsourcelines(frame)
     (offset,) = (i for i, line in enumerate(lines) if line.rstrip().endswith("# Blamed."))
     return f"{Path(frame.f_code.co_filename).name}:{first + offset}\\b"
+
+
+def out_of_sight(value):
+    """A holder in C, whose `value` no tracing sees."""
+    return ctypes.py_object(value)
 
 
 def totals(step):

@@ -1,6 +1,5 @@
 """What a loop changes between calls must reach the graphs."""
 
-import collections
 import copy
 import gc
 import pickle
@@ -9,7 +8,7 @@ import weakref
 
 import torch
 from stepgraph.torch import graphed
-from support import DEVICE, OnGpu, batches, mlp, totals, training_step
+from support import DEVICE, OnGpu, batches, mlp, out_of_sight, totals, training_step
 from torch import nn
 
 
@@ -206,21 +205,21 @@ class Changes(OnGpu):
         self.assertIn("because weight changed again and again", self.printed.getvalue())
 
     def test_a_hidden_tensor_that_is_replaced(self):
-        held = collections.deque([torch.ones(1, device=DEVICE)])
-        step = graphed(lambda x: x * held[0])
+        held = out_of_sight(torch.ones(1, device=DEVICE))
+        step = graphed(lambda x: x * held.value)
         for i in range(12):
             if i == 6:
-                held[0] = held[0] * 5
+                held.value = held.value * 5
             self.assertEqual(step(torch.ones(1, device=DEVICE)).item(), 1 if i < 6 else 5)
         self.assertEqual(totals(step)["captures"], 2)
 
     def test_invalidate_covers_what_is_out_of_sight(self):
-        held = collections.deque([1])
-        step = graphed(lambda x: x * held[0])
+        held = out_of_sight(1)
+        step = graphed(lambda x: x * held.value)
         x = torch.ones(1, device=DEVICE)
         for _ in range(5):
             step(x)
-        held[0] = 2
+        held.value = 2
         step.invalidate()
         self.assertEqual([step(x).item() for _ in range(5)], [2] * 5)
 

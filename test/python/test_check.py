@@ -180,10 +180,10 @@ class Check(Quiet):
         )
         self.assert_blamed(lambda x, y: self.model(x).prod().backward(), "backward pass of prod")
 
-    def test_a_list_that_the_step_appends_to_earns_a_warning(self):
+    def test_a_list_that_the_step_appends_to_is_no_fault(self):
         history = []
         report = self.check(lambda x, y: history.append(loss := self.train(x, y)) or loss)
-        self.assertIn("the step changes history", str(report))
+        self.assertEqual((report.ok, report.warnings), (True, ()))
 
     def test_the_steps_own_generator_is_put_back(self):
         own = torch.Generator(DEVICE)

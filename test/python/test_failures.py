@@ -1,4 +1,3 @@
-import collections
 import gc
 import os
 import subprocess
@@ -9,7 +8,17 @@ from unittest import mock
 import stepgraph
 import torch
 from stepgraph.torch import graphed
-from support import DEVICE, OnGpu, batches, marked_line, mlp, on_stand_in, totals, training_step
+from support import (
+    DEVICE,
+    OnGpu,
+    batches,
+    marked_line,
+    mlp,
+    on_stand_in,
+    out_of_sight,
+    totals,
+    training_step,
+)
 
 
 def one():
@@ -102,27 +111,24 @@ class Failures(OnGpu):
             for _ in range(5):
                 step(one())
 
-    def test_side_effects_that_replays_drop_are_named(self):
-        kept, calls = [], 0
+    def test_a_tensor_that_is_kept_out_of_sight_is_named(self):
+        kept = out_of_sight(None)
 
         @graphed
         def step(x):
-            nonlocal calls
-            calls += 1
-            kept.append(x * 2)  # Blamed.
+            kept.value = x * 2  # Blamed.
 
         for _ in range(6):
             step(one())
         self.assertRegex(self.printed.getvalue(), marked_line() + ": the step keeps a tensor")
-        self.assertEqual(self.printed.getvalue().count("the step changes calls"), 1)
 
     def test_checking_every_call_finds_a_late_change(self):
-        held = collections.deque([1])
+        held = out_of_sight(1)
         with mock.patch.dict(os.environ, STEPGRAPH_CHECK="1"):
-            step = graphed(lambda x: x * held[0])  # Blamed.
+            step = graphed(lambda x: x * held.value)  # Blamed.
             for _ in range(8):
                 step(one())
-        held[0] = 2
+        held.value = 2
         with self.assertRaisesRegex(stepgraph.Error, marked_line() + ".*now 2"):
             step(one())
 

@@ -6,6 +6,7 @@ The tests that need CUDA code run on the null device.
 import ast
 import collections
 import contextlib
+import importlib
 import re
 import sys
 import traceback
@@ -60,6 +61,10 @@ def trained(kind, device="cpu", **options):
 
 
 class Tensors(Quiet):
+    def test_the_modules_that_pass_calls_on(self):
+        for name in compat.PLUMBING_MODULES:
+            self.assertEqual(importlib.import_module(name).__name__, name)
+
     def test_a_version_counts_changes_through_any_alias(self):
         x = torch.zeros(2)
         before = compat.version_of(x)
@@ -431,7 +436,7 @@ class Cuda(Quiet):
 NOT_PYTORCHS = {
     *("_getframe", "_CFuncPtr", "_fields", "_replace", "_py_warnings.py", "_cache_size"),
     *("_cache", "_last_us", "_tracked", "_ambient", "_recipe", "_limits", "_circumstances"),
-    *("_leaves", "_node", "_in_one_hot", "_in_call", "_as"),
+    *("_leaves", "_node", "_as"),
 }
 
 

@@ -16,10 +16,11 @@ from torch import Tensor
 
 from .. import _core
 from ._audit import source_location, unsupported
-from ._audit.audit import Audit, summary
+from ._audit.audit import DETACHED, Audit
 from ._audit.hazards import Hazards
+from ._audit.host_audit import HostAudit, explain_unsettled
 from ._audit.op_recorder import OpRecorder, View
-from ._graphed import Graphed, KeyFunction, device_of
+from ._graphed import Graphed, KeyFunction, device_of, names_in
 from ._key.arguments import AmbientKey, Call
 from ._key.sharing import Sharing
 from ._key.tracked_state import Models, Optimizers, TrackedState
@@ -29,7 +30,7 @@ from ._torch_compat import BUFFERS, PARAMETERS
 from ._undo import Undo
 
 # The most extra calls that a shape gets to make its gradients and state, be recorded and replay.
-_MOST_REPEATS = 24
+_MOST_REPEATS = 48
 _NEEDS_A_GPU = (
     "the capture itself, and rarer ops whose CUDA code waits for the device",
     "code that runs only on CUDA tensors, such as autocast or a GradScaler made for CUDA",
@@ -77,6 +78,7 @@ class _KeyInfo:
     audit: Audit = field(default_factory=Audit)
     warmed: bool = False
     recorded: _RecordedCall | None = None
+    audits: int = 0
 
 
 @contextlib.contextmanager
@@ -118,15 +120,18 @@ def _written_outside(recorder: OpRecorder) -> list[Tensor]:
 
 
 class _Checker:
-    def __init__(self, tracked: TrackedState, ambient: AmbientKey, device: torch.device) -> None:
+    def __init__(self, tracked: TrackedState, host: HostAudit, device: torch.device) -> None:
         self.undo = Undo()
         self.generators: list[tuple[torch.Generator, Tensor]] = []  # The latest state first.
         self.steps = self.replays = 0
-        self.replayed: set[Hashable] = set()  # The `Call.key` of each batch that is done.
+        self.last_change = ""  # Why graphs would last have been dropped.
+        self.done: set[Hashable] = set()  # The `Call.key` of each batch that has a verdict.
+        self.problems: dict[str, None] = {}  # What would make `graphed` raise.
+        self.findings: dict[str, None] = {}  # What would make it run eagerly.
         self.warnings: dict[str, None] = {}
         self.objections: dict[str, None] = {}  # Warnings that keep the report from being ok.
         self._tracked = tracked
-        self._ambient = ambient
+        self._host = host
         self._device = device
         self._gpus = [device] * (device.type == "cuda")
         self._infos: dict[Hashable, _KeyInfo] = {}
@@ -144,10 +149,19 @@ class _Checker:
     def step(self, call: Call) -> None:
         tracked = self._tracked
         if refusal := call.refusal(tracked.function):
-            raise _core.Error(refusal)
+            self.problems[refusal] = None
+            self.done.add(call.key)
+            return
         gradient_buffers.gather(tracked.parameters, from_outside=True)
         tracked.refresh()
-        now = self._ambient.now(call, self._device.type)
+        guards = self._host.guards
+        if broken := guards.broken():
+            self._start_again(f"{broken.label} changed")
+        self._host.audit_may_follow = True
+        now = self._host.ambient_now(call, self._device.type), guards.key()
+        if guards.unsettled:
+            self.findings[explain_unsettled(guards.unsettled)] = None
+            self.done.add(call.key)
         batch, call = call.key, call.arranged(self._sharing) or call
         info = self._infos.setdefault((call.key, tracked.watch.flags(), now), _KeyInfo())
         expected = self._replay(info, call) if info.recorded else None
@@ -167,20 +181,37 @@ class _Checker:
         if not info.warmed:
             info.warmed = True
             return
-        if problems := info.audit.review(tracked, hazards, outcome):
-            raise _core.Error(f"the step cannot be replayed.\n{summary(problems)}")
+        problems, findings, restart = self._host.review(info.audit, hazards, outcome)
+        info.audits += not outcome.made_state
+        # A line is named once, though its numbers differ from call to call.
+        named = {problem.partition(": ")[0] for problem in self.problems}
+        self.problems |= dict.fromkeys(p for p in problems if p.partition(": ")[0] not in named)
+        self.findings |= dict.fromkeys(findings)
         self.warnings |= hazards.warnings
         for where, fault in () if outcome.made_state else hazards.gpu_faults.items():
             self.objections[f"{where}: on a GPU, {fault}"] = None
-        if not hazards.recorder.replayable:
+        if problems:
+            info.recorded = None
+        elif not hazards.recorder.replayable:
             self.objections["an op that takes functions kept the step from being replayed"] = None
-            self.replayed.update([batch] * info.audit.passed)
+            self.done.update([batch] * info.audit.passed)
         elif info.recorded and expected is not None and not outcome.made_state:
             eager = outcome.tensors() + _written_outside(info.recorded.recorder)
-            self._compare(expected, eager, hazards.recorder.where)
-            self.replayed.add(batch)
+            if self._agrees(expected, eager, hazards.recorder.where) and info.audit.passed:
+                self.replays += 1
+                guards.new_values = 0
+            self.done.update([batch] * info.audit.passed)
         elif not outcome.made_state:
             info.recorded = _RecordedCall(hazards.recorder, inputs, outcome)
+        if (self.problems or findings) and info.audits > 1:  # It takes two to show a difference.
+            self.done.add(batch)
+        if restart:
+            self._start_again(restart)
+
+    def _start_again(self, reason: str) -> None:
+        self.last_change = reason
+        self._infos.clear()
+        self._host.forget()
 
     def _replay(self, info: _KeyInfo, call: Call) -> list[Tensor] | None:
         """The results of the recorded ops, and all else that they write, which is then put back."""
@@ -201,20 +232,21 @@ class _Checker:
             generator.set_state(state)
         return results
 
-    def _compare(self, replayed: list[Tensor], eager: list[Tensor], where: str) -> None:
+    def _agrees(self, replayed: list[Tensor], eager: list[Tensor], where: str) -> bool:
         if all(_agree(a, b) for a, b in zip(replayed, eager, strict=True)):
-            self.replays += 1
-            return
+            return True
         message = (
             f"{where}: replaying the step's PyTorch calls, which end here, gave other results than "
             "the step. It may work through NumPy or an extension. Keep host work outside the step"
         )
         if not self._gpus:
-            raise _core.Error(message)
+            self.problems[message] = None
+            return False
         self.objections[
             f"{message}. A kernel of its own is recorded all the same, if it is launched on "
             "torch.cuda.current_stream(), but check cannot replay it"
         ] = None
+        return False
 
 
 def _agree(replayed: Tensor, eager: Tensor) -> bool:
@@ -265,6 +297,8 @@ def check(
     model: Models = None,
     optimizer: Optimizers = None,
     key: KeyFunction = None,
+    strict: bool = False,
+    excuse: Iterable[str] = (),
 ) -> CheckReport:
     """Find out, without a GPU, whether `graphed` could replay a step.
 
@@ -273,13 +307,14 @@ def check(
     The other arguments are those of `graphed`; a graphed function brings its own.
 
     Raises:
-        stepgraph.Error: With the file and line of what a graph could not repeat.
+        stepgraph.Error: With the file and line of all that a graph could not repeat.
     """
-    ambient = AmbientKey(key)
+    ambient, excused = AmbientKey(key), names_in(excuse)
     if isinstance(step, Graphed):
         model = step._tracked.models if model is None else model
         optimizer = step._tracked.optimizers if optimizer is None else optimizer
         ambient = ambient if key else step._ambient
+        strict, excused = strict or step._limits.strict, excused + step._limits.excused
         step = step._tracked.function
     tracked = TrackedState(step, model, optimizer)
     unsupported.require_no_collectives(tracked.modules)
@@ -287,20 +322,23 @@ def check(
         raise _core.Error("check could not undo a lazy module's first call. Make that call first")
     calls = _calls(step, batches)
     device = tracked.parameters[0].device if tracked.parameters else device_of(calls[0].args, {})
-    checker = _Checker(tracked, ambient, device)
+    checker = _Checker(tracked, HostAudit(tracked, ambient, excused), device)
     with _restored(tracked, checker.undo), checker.forked_generators():
         for call in calls:
             checker.step(call)
         for _ in range(_MOST_REPEATS):
             # In their given order, which a step that accumulates gradients may depend on.
-            if waiting := [call for call in calls if call.key not in checker.replayed]:
+            if waiting := [call for call in calls if call.key not in checker.done]:
                 for call in {call.key: call for call in waiting}.values():
                     checker.step(call)
-    objections = list(checker.objections)
-    if any(call.key not in checker.replayed for call in calls):
-        objections.append(
-            "some batches never settled: their key or the optimizer's state kept changing"
-        )
+    findings = list(checker.findings)
+    if any(call.key not in checker.done for call in calls):
+        cause = checker.last_change or "their key or the optimizer's state changed"
+        findings.append(f"some batches never settled: {cause} again and again")
+    if checker.problems or (strict and (findings or checker.warnings.keys() - {DETACHED})):
+        found = [*checker.problems, *findings, *checker.objections, *checker.warnings]
+        raise _core.Error("\n".join(["the step cannot be replayed.", *found]))
+    objections = [*checker.objections, *(f"it would run eagerly: {each}" for each in findings)]
     warnings = objections + list(checker.warnings)
     if varied := _varied_numbers(calls):
         warnings.append(

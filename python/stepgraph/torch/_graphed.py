@@ -3,8 +3,8 @@
 import functools
 import sys
 import types
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, overload
 
 import torch
 
@@ -37,7 +37,7 @@ class _HostRunner:
     """Calls the step as it is, and keeps the ledger."""
 
     def __init__(self, tracked: TrackedState, ambient: AmbientKey, limits: Limits) -> None:
-        self.cache = new_cache(self, None, *limits)
+        self.cache = new_cache(self, None, *limits.for_cache())
         self._tracked = tracked
         self._ambient = ambient
         self._keys: dict[Hashable, _core.Key] = {}
@@ -70,7 +70,9 @@ class Graphed(Generic[P, R]):
         self._tracked = tracked
         self._ambient = ambient
         self._limits = limits
-        _core.Cache(None, *limits)  # Raises now, not in the first call, if an option is bad.
+        _core.Cache(
+            None, *limits.for_cache()
+        )  # Raises now, not in the first call, if an option is bad.
 
     _device: torch.device | None = None
 
@@ -146,6 +148,14 @@ def device_of(args: object, kwargs: object, last: torch.device | None = None) ->
     return next((x.device for x in leaves if isinstance(x, torch.Tensor) and x.is_cuda), _CPU)
 
 
+def names_in(excuse: Iterable[str]) -> tuple[str, ...]:
+    is_list = isinstance(excuse, Iterable) and not isinstance(excuse, str)
+    names = tuple(excuse) if is_list else (excuse,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise _core.Error(f'excuse= takes names, as in excuse=["timer.last"], and not {excuse!r}')
+    return tuple(map(str, names))
+
+
 @overload
 def graphed(
     function: Callable[P, R],
@@ -157,6 +167,9 @@ def graphed(
     in_flight: int = 4,
     max_graphs: int = 64,
     fall_back: bool = False,
+    strict: bool = False,
+    audit: Literal["once", "recurring"] = "once",
+    excuse: Iterable[str] = (),
 ) -> Graphed[P, R]: ...
 @overload
 def graphed(
@@ -167,6 +180,9 @@ def graphed(
     in_flight: int = 4,
     max_graphs: int = 64,
     fall_back: bool = False,
+    strict: bool = False,
+    audit: Literal["once", "recurring"] = "once",
+    excuse: Iterable[str] = (),
 ) -> Callable[[Callable[P, R]], Graphed[P, R]]: ...
 def graphed(
     function: Callable[P, R] | None = None,
@@ -178,6 +194,9 @@ def graphed(
     in_flight: int = 4,
     max_graphs: int = 64,
     fall_back: bool = False,
+    strict: bool = False,
+    audit: Literal["once", "recurring"] = "once",
+    excuse: Iterable[str] = (),
 ) -> Graphed[P, R] | Callable[[Callable[P, R]], Graphed[P, R]]:
     """Record a step into a CUDA graph once per shape, and replay it. Works as a decorator too.
 
@@ -192,6 +211,9 @@ def graphed(
         in_flight: A call blocks while this many steps are unfinished.
         max_graphs: The least recently used makes room.
         fall_back: Run a step that cannot be replayed eagerly, with a warning, instead of raising.
+        strict: Raise instead of warning, as of a step that runs eagerly. Audits then recur.
+        audit: With "recurring", 40 of a million calls run eagerly, to be compared with the graph.
+        excuse: Names of Python state on which training does not depend, as warnings give them.
 
     Raises:
         stepgraph.Error: Here or in a call, if a replay would not do what the function does.
@@ -199,9 +221,16 @@ def graphed(
     for name, limit in (("in_flight", in_flight), ("max_graphs", max_graphs)):
         if type(limit) is not int or not 0 < limit < 2**31:
             raise _core.Error(f"{name} is {limit!r}, and must be a whole number from 1")
+    if audit not in ("once", "recurring"):
+        raise _core.Error(f'audit is {audit!r}, and must be "once" or "recurring"')
+    if strict and fall_back:
+        raise _core.Error("strict=True raises where fall_back=True runs eagerly. Pass one of them")
+    recurring = bool(strict) or audit == "recurring"
+    limits = Limits(
+        in_flight, max_graphs, bool(fall_back), recurring, bool(strict), names_in(excuse)
+    )
 
     def wrap(function: Callable[P, R]) -> Graphed[P, R]:
-        limits = Limits(in_flight, max_graphs, bool(fall_back))
         return Graphed(TrackedState(function, model, optimizer), AmbientKey(key), limits)
 
     return wrap if function is None else wrap(function)

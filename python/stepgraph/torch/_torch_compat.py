@@ -60,6 +60,11 @@ OPTIM_FOLDER = "optim/"
 OPTIMIZER_FILE = "optim/optimizer.py"  # 2.6, 2.11: it calls torch.cuda.is_current_stream_capturing.
 SCHEDULER_FILE, AVERAGED_MODEL_FILE = "optim/lr_scheduler.py", "optim/swa_utils.py"
 CUDA_RANDOM_FILE = "cuda/random.py"  # 2.6: it clones a generator's state to set it.
+# Modules that pass a call on to a mode, a compiler or an op, and keep only registries of their own.
+PLUMBING_MODULES = (
+    *("torch._dynamo", "torch._compile", "torch._ops", "torch._library"),
+    *("torch.overrides", "torch.utils._python_dispatch"),
+)
 
 # Parts of messages. The warnings are those of torch.cuda.set_sync_debug_mode.
 WAIT_WARNING = "called a synchronizing CUDA operation"

@@ -5,6 +5,13 @@ from collections.abc import Iterator
 
 import torch
 
+_REPLACED: dict[int, tuple[object, dict[str, object]]] = {}  # Attributes, and the values put there.
+
+
+def is_replaced(attributes: object, name: str) -> bool:
+    """Whether this entry of an object's `__dict__` is one that `replaced` has put there."""
+    return any(held is attributes and name in values for held, values in list(_REPLACED.values()))
+
 
 @contextlib.contextmanager
 def replaced(holder: object, **values: object) -> Iterator[None]:
@@ -12,9 +19,11 @@ def replaced(holder: object, **values: object) -> Iterator[None]:
     attributes = vars(holder)
     old = {name: attributes[name] for name in values if name in attributes}
     attributes.update(values)
+    _REPLACED[id(values)] = attributes, values
     try:
         yield
     finally:
+        del _REPLACED[id(values)]
         for name in values.keys() - old.keys():
             attributes.pop(name, None)
         attributes.update(old)

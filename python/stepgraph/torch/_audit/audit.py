@@ -8,6 +8,7 @@ import gc
 import threading
 import weakref
 from array import array
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,15 +16,19 @@ from torch import Tensor
 
 from ... import _keys
 from .._key.arguments import is_plain
-from .._key.change_watcher import derived_weights, where_read
+from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
 from .._runtime.exchange import Outcome
 from .._torch_compat import SCALER_UNSCALE, SCALER_UPDATE
 from .hazards import Hazards
 from .op_recorder import Op, OpRecorder, View
 from .remedies import with_remedy
+from .unsupported import STEP_OUTSIDE
 
-_MOST_SHOWN = 5
+DETACHED = (
+    "the step's result is detached. Call backward inside the step; or, for evaluation, use "
+    "torch.no_grad()"
+)
 _OTHER_OPS = (
     "the step ran other operations than in its last call with this key. Pass what decides that as "
     "an argument, or return it from key="
@@ -47,11 +52,6 @@ def _digest(op: Op) -> tuple[int, int, int]:
     views = [x for x in op.leaves() if isinstance(x, View)]
     blocks, geometries = tuple(view.block for view in views), [view[1:] for view in views]
     return hash(op.func), hash(blocks), hash(repr((_values(op), geometries)))
-
-
-def summary(problems: list[str]) -> str:
-    more = len(problems) - _MOST_SHOWN
-    return "\n".join(problems[:_MOST_SHOWN] + [f"and {more} more"] * (more > 0))
 
 
 class Audit:
@@ -81,33 +81,47 @@ class Audit:
         """Whether the step is known to overwrite the gradient's buffer before it reads it."""
         return not self.calls_foreign_code and self._gathered_early.get(id(parameter)) is False
 
-    def review(self, tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
-        """Take in one call, and return what is wrong. Warnings go to `hazards`."""
+    def review(
+        self,
+        tracked: TrackedState,
+        hazards: Hazards,
+        outcome: Outcome,
+        stored: Sequence[Tensor] = (),
+    ) -> list[str]:
+        """Take in one call, and return all that is wrong. Warnings go to `hazards`.
+
+        `stored` has the tensors that the step keeps, and of which replays will keep copies.
+        """
         if outcome.made_state:
             self._digests = None
             return []
         if outcome.gathered_early != self._gathered_early:  # Our gradient copies change the ops.
             self._digests, self._gathered_early = None, outcome.gathered_early
         recorder = hazards.recorder
-        errors = [f"{where}: {what}" for where, what in hazards.errors.items()]
-        problems = errors or _unfinished_scaler(recorder)
+        problems = [f"{where}: {what}" for where, what in hazards.errors.items()]
+        problems += _unfinished_scaler(recorder)
         digests = array("q", [number for op in recorder.ops for number in _digest(op)])
         returned = repr((outcome.node, [recorder.view(leaf) for leaf in outcome.leaves]))
         drawn_from = [hash(tuple(state.tolist())) for _, state in hazards.generators]
-        if not problems and self._digests is not None:
-            problems = self._differences(recorder, digests, self._digests)
-            problems = problems or _counter_problems(tracked, recorder.where, self._changed)
-            if not problems and drawn_from and drawn_from == self._drawn_from:
-                problems = [
+        if self._digests is not None:
+            differences = self._differences(recorder, digests, self._digests)
+            problems += [
+                f"{at}: {what}" for at, what in differences.items() if at not in hazards.errors
+            ]
+            problems += _optimizer_counts(
+                recorder.where, [*self._changed, *sorted(tracked.ignored)]
+            )
+            if drawn_from and drawn_from == self._drawn_from:
+                problems.append(
                     f"{recorder.where}: the step's own generator is seeded anew for each call, "
                     "which a replay cannot do. Make the noise once, outside the step"
-                ]
+                )
             if not problems and returned != self._returned:
-                problems = [
+                problems.append(
                     f"{recorder.where}: {_keys.name_of(tracked.function)} returned another plain "
                     "value or tensor than in its last call, and a graph would always return the "
                     "first. Work it out outside the step"
-                ]
+                )
             self.passed = not problems
         self._digests, self._returned, self._drawn_from = digests, returned, drawn_from
         self.generators = [generator for generator, _ in hazards.generators]
@@ -118,37 +132,39 @@ class Audit:
         self.written_inputs, self.version_handles = outcome.written, outcome.version_handles
         self.outside = [ref for b, ref in recorder.storages.items() if b.origin == "outside"]
         if not problems:
-            hazards.warnings.update(dict.fromkeys(_warnings(tracked, hazards, outcome)))
+            hazards.warnings.update(dict.fromkeys(_warnings(tracked, hazards, outcome, stored)))
         return list(map(with_remedy, problems))
 
     @staticmethod
-    def _differences(recorder: OpRecorder, now: "array[int]", before: "array[int]") -> list[str]:
-        if now == before:
-            return []
-        pairs = enumerate(zip(now, before, strict=False))
-        first = next((i for i, (a, b) in pairs if a != b), min(len(now), len(before)))
-        index, part = divmod(first, 3)
-        if part == 0:
-            where = recorder.ops[index].where if index < len(recorder.ops) else recorder.where
-            return [f"{where}: {_OTHER_OPS}"]
-        op = recorder.ops[index]
-        constant = any(isinstance(argument, Tensor) for argument in op.args)
-        name = "torch.tensor" if constant else op.func.__name__.partition(".")[0]
-        values = ", ".join(map(repr, _values(op)))[:60] or "another slice"
-        problem = _OTHER_TENSOR if part == 1 else _OTHER_NUMBER
-        return [f"{op.where}: {problem.format(name, values)}"]
+    def _differences(
+        recorder: OpRecorder, now: "array[int]", before: "array[int]"
+    ) -> dict[str, str]:
+        """By line. Once the ops themselves differ, the rest cannot be compared."""
+        found: dict[str, str] = {}
+        for index in (i for i, (a, b) in enumerate(zip(now, before, strict=False)) if a != b):
+            op, part = recorder.ops[index // 3], index % 3
+            if part == 0:
+                found.setdefault(op.where, _OTHER_OPS)
+                return found
+            constant = any(isinstance(argument, Tensor) for argument in op.args)
+            name = "torch.tensor" if constant else op.func.__name__.partition(".")[0]
+            values = ", ".join(map(repr, _values(op)))[:60] or "another slice"
+            problem = _OTHER_TENSOR if part == 1 else _OTHER_NUMBER
+            found.setdefault(op.where, problem.format(name, values))
+        if len(now) != len(before):
+            extra = recorder.ops[len(before) // 3 :]
+            found.setdefault(extra[0].where if extra else recorder.where, _OTHER_OPS)
+        return found
 
 
-def _counter_problems(tracked: TrackedState, last_line: str, changed: list[str]) -> list[str]:
-    """Finds a variable that the step both changes and reads, which a replay would freeze."""
-    for name in [*changed, *sorted(tracked.ignored)]:
-        where = last_line if name.startswith("optimizer.") else where_read(tracked.function, name)
-        if where:
-            return [
-                f"{where}: the step changes {name} and depends on it, and replays would not change "
-                "it. Count outside and pass the outcome as an argument, or count in a tensor"
-            ]
-    return []
+def _optimizer_counts(last_line: str, changed: list[str]) -> list[str]:
+    """Finds state of an optimizer's that each update replaces, such as a count in Python."""
+    return [
+        f"{last_line}: the step changes {name} and depends on it, and replays would not change "
+        f"it. {STEP_OUTSIDE}"
+        for name in changed
+        if name.startswith("optimizer.")
+    ][:1]
 
 
 def _unfinished_scaler(recorder: OpRecorder) -> list[str]:
@@ -161,20 +177,14 @@ def _unfinished_scaler(recorder: OpRecorder) -> list[str]:
     ]
 
 
-def _warnings(tracked: TrackedState, hazards: Hazards, outcome: Outcome) -> list[str]:
+def _warnings(
+    tracked: TrackedState, hazards: Hazards, outcome: Outcome, stored: Sequence[Tensor]
+) -> list[str]:
     """Warnings of what a replay would not do as the eager step does, which may be harmless."""
-    warnings = [
-        f"the step changes {name}, which replays will not do. Do that outside the step"
-        for name in tracked.changes()
-    ]
-    if outcome.awaiting_backward and not hazards.ran_backward:
-        warnings.append(
-            "the step's result is detached. Call backward inside the step; or, for evaluation, "
-            "use torch.no_grad()"
-        )
+    warnings = [DETACHED] * bool(outcome.awaiting_backward and not hazards.ran_backward)
     recorder = hazards.recorder
     derived = [getattr(m, name) for m in tracked.modules for name in derived_weights(m)]
-    returned = {recorder.view(tensor).block for tensor in outcome.tensors() + derived}
+    returned = {recorder.view(tensor).block for tensor in [*outcome.tensors(), *derived, *stored]}
 
     def kept() -> list[Op]:
         made = ((op, block) for op in recorder.ops for _, block in op.made if block not in returned)

@@ -20,6 +20,7 @@ from .. import _torch_compat as compat
 from .._key.tracked_state import TrackedState
 from .._undo import replaced
 from . import source_location
+from .host_trace import HostTrace
 from .interception import calls_reported, foreign_calls_reported, pretended_capture, waits_reported
 from .op_recorder import OpRecorder, aten, tensors_in, written_by
 from .placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
@@ -99,6 +100,8 @@ class Hazards(TorchFunctionMode):
         """With `for_check`, a step on the CPU is also judged as if it ran on a GPU."""
         super().__init__()
         self.recorder = OpRecorder(inputs)
+        self.trace = HostTrace(tracked)
+        self._tracked = tracked
         self.errors: dict[str, str] = {}  # By file and line: the first error there.
         self.warnings: dict[str, None] = {}
         # The step's own generators, each with its state before a draw, in the order of the draws.
@@ -143,6 +146,7 @@ class Hazards(TorchFunctionMode):
             # torch.manual_seed calls the second of these, with or without a GPU.
             calls_reported("manual_seed", "manual_seed_all", on_call=lambda: self.add_error(_SEED)),
             replaced(self.recorder, observer=self._observe),
+            replaced(self._tracked, function=self.trace.call),
             self,
             self.recorder,
         ):
@@ -164,12 +168,9 @@ class Hazards(TorchFunctionMode):
                 )
         if self._if_backward and self.ran_backward:
             self.add_error(*self._if_backward)
-        if drawn != _host_generators() and self.recorder.ops:
-            where = self.recorder.ops[0].where
-            if threading.active_count() == 1:
-                self.add_error(f"near here, {_HOST_RANDOM}", where)
-            else:
-                self.warnings[f"{where}: unless another thread did it, {_HOST_RANDOM}"] = None
+        # Beside other threads, only the trace can tell whose draw it was.
+        if threading.active_count() == 1 and drawn != _host_generators() and self.recorder.ops:
+            self.add_error(f"near here, {_HOST_RANDOM}", self.recorder.ops[0].where)
 
     def __torch_function__(
         self,
@@ -202,8 +203,12 @@ class Hazards(TorchFunctionMode):
         self._wait_problem = None
         if self._placement:
             self._note_gpu_fault(self._placement.fault_of_call(name, args, kwargs))
-        with replaced(self, _in_one_hot=isinstance(classes, int) and classes > 0, _in_call=True):
+        outer = self._in_one_hot, self._in_call
+        self._in_one_hot, self._in_call = isinstance(classes, int) and classes > 0, True
+        try:  # Not a context manager, whose frames would be traced.
             result = func(*args, **kwargs)
+        finally:
+            self._in_one_hot, self._in_call = outer
         if self._placement:
             self._placement.note_result(name, args, result)
         return result

@@ -1,14 +1,18 @@
-"""All that a step uses besides its arguments: its models, optimizers and variables.
+"""What a step declares besides its arguments: its models and optimizers.
 
 What a loop changes routinely is part of the key, so each case gets its own graph. `watch.flags()`
 returns it as bytes: one for each parameter, made of the three bits below, and then one for each
 module, which is 1 while it is training. A step may change flags too, as `zero_grad()` does. Since
 a replay runs no Python, the capture's changes are kept as Effects, and applied after each replay.
 
-Any other change, such as a replaced layer, shows in `watch.changes()`, and drops all graphs.
+A replaced layer or optimizer state shows in `watch.changes()`, and drops all graphs.
 """
 
+import functools
+import inspect
+import weakref
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +20,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from ... import _core, _keys
+from ..._host_state.places import Cell
 from .._audit import unsupported
 from .._optim.hyperparameters import Hyperparameters
 from .._optim.wrappers import unwrapped
@@ -55,6 +60,23 @@ def _count(flags: Iterable[object]) -> str:
     return f"{sum(bits)} of {len(bits)} {_keys.checksum(bits)}"
 
 
+def plain_function(function: Any) -> FunctionType | None:
+    """The Python function behind a method, a partial or a decorator."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    return function if isinstance(function, FunctionType) else None
+
+
+def _variables(step: object) -> list[object]:
+    """The values of the enclosing and global variables that the step itself names."""
+    function = plain_function(step)
+    if function is None:
+        return []
+    cells = [Cell(cell).get() for cell in function.__closure__ or ()]
+    return cells + [function.__globals__.get(name) for name in function.__code__.co_names]
+
+
 class TrackedState:
     def __init__(self, function: Callable[..., Any], model: Models, optimizer: Optimizers) -> None:
         if not callable(function):
@@ -66,6 +88,8 @@ class TrackedState:
         self.optimizers = unwrapped(_listed(optimizer, Optimizer, "optimizer"))
         self.hyperparameters = Hyperparameters(self.optimizers)
         self.ignored: set[str] = set()  # Labels of what the step itself changes. Not watched.
+        # Objects that the step has used and that outlived it, though no known place holds them.
+        self.strangers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.buffer_move = gradient_buffers.MoveFlag()
         self.refresh()
 
@@ -85,16 +109,21 @@ class TrackedState:
             holder.move_flags.add(self.buffer_move)
         for module in self.modules:
             self.watch.add_module(vars(module))
-        for index, model in enumerate(self.models):
-            watcher.add_model("model" if len(self.models) == 1 else f"model[{index}]", model)
+        for name, model in self.named_models():
+            watcher.add_model(name, model)
         for optimizer in self.optimizers:
             unsupported.require_capturable(optimizer)
             watcher.add_optimizer(optimizer)
         for place, group in self.hyperparameters.places():
             if place not in self.hyperparameters.live:
                 watcher.add_item(f'param_groups["{place[2]}"]', group, place[2])
-        watcher.add_function(self.function)
-        unsupported.require_no_own_graphs([self.function, *self.modules, *watcher.variables])
+        unsupported.require_no_own_graphs(
+            [self.function, *self.modules, *_variables(self.function)]
+        )
+
+    def named_models(self) -> list[tuple[str, nn.Module]]:
+        alone = len(self.models) == 1
+        return [("model" if alone else f"model[{i}]", each) for i, each in enumerate(self.models)]
 
     def changes(self) -> list[str]:
         return self._watcher.changes()
@@ -114,7 +143,9 @@ class TrackedState:
                 parameters[index].requires_grad_(bool(new & REQUIRES_GRAD))
             parameters[index].grad = self._holders[index][0] if new & HAS_GRADIENT else None
 
-    def key(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _core.Key:
+    def key(
+        self, call: Call, flags: bytes, now: tuple[Any, ...], host: Iterable[_keys.Field] = ()
+    ) -> _core.Key:
         """The key of a call as the policy and the report know it, in readable fields."""
         parameters, modules = flags[: len(self.parameters)], flags[len(self.parameters) :]
         counts = {
@@ -123,4 +154,4 @@ class TrackedState:
             "eval": _count(not flag for flag in modules),
         }
         own = [(name, text) for name, text in counts.items() if text != "none"]
-        return _core.Key([*call.fields(self.function), *own, *AmbientKey.fields(now)])
+        return _core.Key([*call.fields(self.function), *own, *AmbientKey.fields(now), *host])

@@ -18,7 +18,7 @@ import math
 import threading
 import traceback
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,11 +27,14 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from ... import _core, _keys
-from ..._cache import new_cache
+from ..._cache import issue, new_cache
 from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
+from ..._host_state import effects as host_effects
+from ..._host_state.footprint import Finding
 from .._audit import source_location, unsupported
-from .._audit.audit import Audit, summary
+from .._audit.audit import DETACHED, Audit
 from .._audit.hazards import Hazards
+from .._audit.host_audit import Conclusion, HostAudit, explain_unsettled
 from .._audit.interception import waits_reported
 from .._key.arguments import AmbientKey, Call
 from .._key.sharing import Sharing
@@ -46,6 +49,7 @@ from .timeline import Timeline
 _DROPS_BEFORE_WARNING = 8
 _ELSEWHERE = bytes(flag for flag in range(8) if flag & GRADIENT_ELSEWHERE)
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
+_NOTHING = Conclusion([], [], "")
 _NO_ROOM = "its capture ran out of memory"
 _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
@@ -59,6 +63,12 @@ class Limits(NamedTuple):
     in_flight: int
     max_graphs: int
     fall_back: bool
+    recurring: bool = False
+    strict: bool = False
+    excused: tuple[str, ...] = ()
+
+    def for_cache(self) -> tuple[int, int, bool, bool]:
+        return self.in_flight, self.max_graphs, self.fall_back, self.recurring
 
 
 @dataclass(slots=True)
@@ -71,6 +81,7 @@ class _KeyInfo:
     sharing: Sharing  # Of all keys of its kind.
     audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
+    eager_reason: str = ""  # What tracing has found that a replay cannot repeat.
     needs_loan: bool = False  # Its capture ran out of memory with the device to itself.
 
 
@@ -81,6 +92,7 @@ class _Graph(NamedTuple):
     effects: Effects
     audit: Audit
     pool: Pool
+    stored: list[Tensor]  # Those that the step keeps outside itself.
 
 
 class Replayer:
@@ -96,10 +108,11 @@ class Replayer:
             )
         self._gpu = shared_gpu.gpu_of(device)
         self._timeline = Timeline(device, self._gpu.stream())
-        self.cache = new_cache(self, self._timeline, *limits)
+        self.cache = new_cache(self, self._timeline, *limits.for_cache())
         self.device = device
         self._tracked = tracked
-        self._ambient = ambient
+        self._host = HostAudit(tracked, ambient, limits.excused)
+        self._strict = limits.strict
         self._fall_back = limits.fall_back
         self._owner = id((tracked.models or tracked.optimizers or [self])[0])
         self._client = MemoryClient(self.cache.drop_graphs)
@@ -130,6 +143,8 @@ class Replayer:
                 else:
                     result = self._step(args, kwargs)
                 self.cache.close_window_if_due()
+                if warnings := self.cache.take_warnings():
+                    self._issue(warnings)
                 return result
             finally:
                 _RUNNING.remove(self._owner)
@@ -139,10 +154,11 @@ class Replayer:
             self._timeline.stream = self._gpu.stream()
             self.cache.drain()
 
-    def invalidate(self, reason: str) -> None:
+    def invalidate(self, reason: str, cause: Finding | None = None) -> None:
         with self._gpu.lock:
             self._infos.clear()
             self._sharings.clear()
+            self._host.forget()
             self._client.forget_needs()
             self.cache.clear(reason)
             self._gpu.memory.shrink(leaving=self._client)
@@ -154,8 +170,10 @@ class Replayer:
         self._drops += 1
         if self._drops == _DROPS_BEFORE_WARNING:
             self._warn(
-                f"steps keep running eagerly, because {reason} again and again. If the step needs "
-                "the value, pass it as a tensor argument, or update the tensor in place"
+                explain_unsettled(cause._replace(what=f"{reason} again and again"))
+                if cause
+                else f"steps keep running eagerly, because {reason} again and again. If the step "
+                "needs the value, pass it as a tensor argument, or update the tensor in place"
             )
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -165,12 +183,18 @@ class Replayer:
         cache.mark(_core.OTHER)
         flags = self._notice_changes()
         call = Call(args, kwargs)
-        now = self._ambient.now(call, self.device.type)
-        info = self._infos.get((call.key, flags, now)) or self._register_key(call, flags, now)
+        now, guards = self._host.ambient_now(call, self.device.type), self._host.guards
+        state = flags, now, guards.key() if guards.keyed else ()
+        info = self._infos.get((call.key, state)) or self._register_key(call, state)
         if arranged := call.arranged(info.sharing):
             call = arranged
-            info = self._infos.get((call.key, flags, now)) or self._register_key(call, flags, now)
+            info = self._infos.get((call.key, state)) or self._register_key(call, state)
         mode, graph = cache.decide(info.key)
+        review = self._host.reviews.get(graph.audit) if graph else None
+        if info.eager_reason or guards.unsettled:
+            mode = self._put_off(info)
+        elif review and review.untried and not all(guard.holds() for guard in review.untried):
+            mode = AS_AUDIT  # To see whether the user's key does speak for them.
         if info.refusal and mode != AS_EAGER and not cache.graphs_off:
             cache.failed(info.refusal)
             if not self._fall_back:
@@ -181,10 +205,10 @@ class Replayer:
         if mode == AS_CAPTURE:
             with self._range("capture"):
                 graph = self._capture(call, info, flags, stream)
-            mode = AS_CAPTURE if graph else AS_EAGER
+            mode, review = AS_CAPTURE if graph else AS_EAGER, self._host.reviews[info.audit]
         if mode not in (AS_REPLAY, AS_CAPTURE):
             audit = graph.audit if mode == AS_AUDIT else info.audit
-            del graph  # Its memory may be needed.
+            del graph, review  # Its memory may be needed.
             with self._range("warmup" if mode == AS_WARMUP else "eager"):
                 return self._run_eagerly(call, info, audit, mode, stream)
 
@@ -196,13 +220,25 @@ class Replayer:
         cache.after_launch()
         if graph.effects and mode == AS_REPLAY:
             self._tracked.apply(graph.effects)
+        for action in review.actions if review else ():
+            action()
         increment_version(graph.audit.version_handles)
         self._tracked.hyperparameters.updates += graph.outcome.updates
         result = exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
-        self._drops = 0
+        self._drops = guards.new_values = 0
         self._client.replays += 1
         cache.end(mode)
         return result
+
+    def _put_off(self, info: _KeyInfo) -> int:
+        """The call runs eagerly, for the sake of the step's Python state."""
+        unsettled = self._host.guards.unsettled
+        reason = explain_unsettled(unsettled) if unsettled else info.eager_reason
+        if self._strict:
+            raise _core.Error(f"the step is strict, and cannot be replayed.\n{reason}")
+        self._warn(reason if unsettled else f"the step will run eagerly: {reason}")
+        self.cache.put_off(reason)
+        return AS_EAGER
 
     def _may_capture(self, info: _KeyInfo) -> int:
         """Tell the policy of anything that stands in a capture's way, and return the new mode."""
@@ -217,8 +253,11 @@ class Replayer:
     def _notice_changes(self) -> bytes:
         """Drop the graphs if anything that they froze has changed. Returns the key's flags."""
         tracked = self._tracked
+        broken = self._host.guards.broken()
         if tracked.watch.changes():
             self.invalidate(f"{tracked.changes()[0]} changed")
+        elif broken:
+            self.invalidate(f"{broken.label} changed", broken.finding(""))
         elif tracked.hyperparameters.live and (name := tracked.hyperparameters.upload()):
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
         flags = tracked.watch.flags()
@@ -234,13 +273,14 @@ class Replayer:
             flags = tracked.watch.flags()
         return flags
 
-    def _register_key(self, call: Call, flags: bytes, now: tuple[Any, ...]) -> _KeyInfo:
-        key = self._tracked.key(call, flags, now)
-        kind = (call.kind(), flags, now)
+    def _register_key(self, call: Call, state: tuple[bytes, Any, Any]) -> _KeyInfo:
+        """`state` has the flags, the ambient key, and the values of Python state in the key."""
+        key = self._tracked.key(call, *state)
+        kind = (call.kind(), *state[:2])
         sharing = self._sharings.get(kind) or Sharing(self._tracked, self.device)
         _keys.remember(self._sharings, kind, sharing)
         info = _KeyInfo(key, call.refusal(self._tracked.function), kind, sharing)
-        return _keys.remember(self._infos, (call.key, flags, now), info)
+        return _keys.remember(self._infos, (call.key, state), info)
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
         tensors = call.tensors
@@ -255,7 +295,8 @@ class Replayer:
     ) -> Any:
         cache, tracked = self.cache, self._tracked
         for_capture = mode != AS_EAGER and not cache.graphs_off
-        audited = mode == AS_AUDIT or cache.is_auditing
+        audited = mode == AS_AUDIT or (mode == AS_WARMUP and cache.is_auditing)
+        self._host.audit_may_follow = for_capture
         compiled_before = compilations()
         with self._room_for(call, info, mode):
             inputs = exchange.buffers_for(call, self.device, in_place=True)
@@ -272,7 +313,8 @@ class Replayer:
         result = exchange.deliver(call, inputs, outcome.written, outcome)
         info.sharing.learn(call.arguments, outcome.changes_arguments(), hazards)
         cache.mark(_core.OTHER)
-        problems = self._review(audit, hazards, outcome) if hazards else []
+        doubt = cache.replays_in_doubt()
+        problems, findings, restart = self._review(audit, hazards, outcome) if hazards else _NOTHING
         # After a call that compiled, the next may compile again, which a capture must not.
         if compiled_before == compilations() or cache.graphs_off:
             cache.warmed()
@@ -280,14 +322,20 @@ class Replayer:
         if tracked.watch.changes():
             tracked.refresh()
         cache.mark(_core.AUDIT if audited else _core.OTHER)
-        if problems:
-            cache.failed(f"the step cannot be replayed: {problems[0]}")
+        if problems or (findings and self._strict):
+            problems += findings + [doubt] * bool(doubt)
+            cache.failed("the step cannot be replayed: " + "\n".join(problems))
+        elif findings:
+            info.eager_reason = "\n".join(findings)
+            self._warn("the step will run eagerly: " + "\n".join(findings + [doubt] * bool(doubt)))
+            if mode == AS_AUDIT:
+                cache.drop_graphs("an audit failed")
+        elif restart:
+            self.invalidate(restart)
         cache.end(AS_WARMUP if mode == AS_WARMUP else AS_EAGER)
         if problems and not self._fall_back:
-            raise _core.Error(
-                f"the step cannot be replayed. This call ran eagerly, and is complete.\n"
-                f"{summary(problems)}"
-            )
+            heading = "the step cannot be replayed. This call ran eagerly, and is complete."
+            raise _core.Error("\n".join([heading, *problems]))
         return result
 
     @contextlib.contextmanager
@@ -311,8 +359,8 @@ class Replayer:
             info.need = taken if is_larger else min(need, taken)
             self._client.note_need(info.kind, shapes, info.need)
 
-    def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> list[str]:
-        problems = audit.review(self._tracked, hazards, outcome)
+    def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> Conclusion:
+        conclusion = self._host.review(audit, hazards, outcome)
         if not outcome.made_state:
             self._tracked.ignored.update(self._tracked.changes())
         for warning in hazards.warnings:
@@ -321,7 +369,7 @@ class Replayer:
             self.cache.audited()
             storages = [ref() for ref in audit.outside]
             audit.outside = [weakref.ref(s, self._freed.append) for s in storages if s is not None]
-        return problems
+        return conclusion
 
     def _capture(
         self, call: Call, info: _KeyInfo, flags: bytes, stream: torch.cuda.Stream
@@ -334,6 +382,13 @@ class Replayer:
         loan = loans.CaptureLoan(tracked.parameters, audit, wanted=info.needs_loan)
         pool = memory.pool_for(self._owner, self._client, demand)
         inputs: list[Tensor] = []
+        stored: list[Tensor] = []
+        review = self._host.reviews[audit]
+
+        def copier(tensor: Tensor) -> Callable[[], object]:
+            stored.append(as_unowned(tensor.detach()))
+            source = weakref.proxy(stored[-1])  # It must go with the graph, to free the pool.
+            return lambda: source.clone()
 
         def body() -> Outcome:
             outcome = call_step.run(tracked, call, inputs)
@@ -347,9 +402,10 @@ class Replayer:
             inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
             self._feed(inputs, call, stream)
             loan.open()
-            cuda_graph, outcome = capture.capture(
-                self._gpu, pool, body, audit, tracked.parameters, unguarded
-            )
+            with host_effects.capturing(review.effects, copier) as review.actions:
+                cuda_graph, outcome = capture.capture(
+                    self._gpu, pool, body, audit, tracked.parameters, unguarded
+                )
         except BaseException as error:
             tracked.apply([(index, new, old) for index, old, new in tracked.effects(flags)])
             inputs.clear()
@@ -361,7 +417,7 @@ class Replayer:
         cache.mark(_core.INSTANTIATE)
         pool.note_capture(self._client, demand)
         outcome = outcome._replace(leaves=[as_unowned(leaf) for leaf in outcome.leaves])
-        graph = _Graph(cuda_graph, inputs, outcome, tracked.effects(flags), audit, pool)
+        graph = _Graph(cuda_graph, inputs, outcome, tracked.effects(flags), audit, pool, stored)
         cache.captured(graph)
         return graph
 
@@ -388,6 +444,12 @@ class Replayer:
 
     def _range(self, name: str) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.nvtx.range(name) if self._profiled else contextlib.nullcontext()
+
+    def _issue(self, warnings: list[str]) -> None:
+        grave = [each for each in warnings if self._strict and not each.endswith(DETACHED)]
+        if grave:
+            raise _core.Error("the step is strict, so a warning is an error: " + "\n".join(grave))
+        issue(warnings)
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:

@@ -1,0 +1,103 @@
+"""Traces a PyTorch step's use of Python state, and leaves out what the wrapper sees to itself."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._host_state import places, tracer, values
+from ..._host_state.footprint import Footprint
+from ..._host_state.tracer import Role
+from .. import _torch_compat as compat
+from .._key.change_watcher import derived_weights
+from .._key.tracked_state import TrackedState
+from .._undo import is_replaced
+
+values.declare(plain=(torch.dtype, torch.device, torch.memory_format), tensor=Tensor)
+
+
+class Address(places.Opaque):
+    """Where a tensor's memory is."""
+
+    __slots__ = ()
+    label = "the storage of {holder}"
+
+    def get(self) -> int:
+        return int(self.holder.data_ptr())
+
+    def add_to(self, watch: Any, number: int) -> None:
+        watch.add_call(self.holder.data_ptr, number)
+
+
+def _role_of(module: str, function: str) -> Role | None:
+    if module == torch.cuda.CUDAGraph.__module__:  # Its state is the capture's, and not the step's.
+        return Role.OURS
+    if module.startswith("stepgraph."):
+        return Role.RELAY if function == "__torch_function__" else None
+    if module.partition(".")[0] != "torch":
+        return None
+    return Role.RELAY if module.startswith(compat.PLUMBING_MODULES) else Role.SUPPORT
+
+
+class HostTrace:
+    """That of one call. `footprint` is there once `call` has returned."""
+
+    def __init__(self, tracked: TrackedState) -> None:
+        self.footprint: Footprint | None = None
+        self._tracked = tracked
+        self._function = tracked.function
+        # The key has the modules' modes. Hooks make derived weights anew before each use.
+        self._managed_items = {
+            (id(vars(module)), name)
+            for module in tracked.modules
+            for name in ("training", *derived_weights(module))
+        }
+        # The ChangeWatcher and the Hyperparameters look after these.
+        self._managed_holders = {id(holder) for holder in self._optimizer_containers()}
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        framework = tracer.Framework(_role_of, self._is_managed)
+        result, self.footprint = tracer.trace(
+            self._function, args, kwargs, self._roots(), framework
+        )
+        return result
+
+    def take(self, was_used: Callable[[Tensor], bool]) -> Footprint:
+        """Hand the footprint over, with the addresses of the tensors that nothing else watches."""
+        footprint, self.footprint, tracked = self.footprint, None, self._tracked
+        assert footprint is not None
+        watched = {id(x) for model in tracked.models for x in model.buffers()}
+        watched.update(map(id, tracked.parameters))
+        for holder in self._optimizer_containers():
+            watched.update(map(id, holder.values() if isinstance(holder, dict) else ()))
+        for value, name in list(footprint.outside.values()):
+            if type(value) in (Tensor, torch.nn.Parameter) and id(value) not in watched:
+                assert isinstance(value, Tensor)
+                if value.layout is torch.strided and not value.is_nested and was_used(value):
+                    footprint.read(Address, value, None, name)
+        # One that outlives the call may have come from outside by way of C, as a hook's owner does.
+        for ref in footprint.strangers.values():
+            if (stranger := ref()) is not None:
+                tracked.strangers[id(stranger)] = stranger
+        return footprint
+
+    def _optimizer_containers(self) -> Iterator[Any]:
+        for optimizer in self._tracked.optimizers:
+            yield from (optimizer.param_groups, optimizer.state)
+            yield from (*optimizer.param_groups, *optimizer.state.values())
+
+    def _is_managed(self, holder: object, key: object) -> bool:
+        if id(holder) in self._managed_holders:
+            return True
+        return type(key) is str and (
+            (id(holder), key) in self._managed_items or is_replaced(holder, key)
+        )
+
+    def _roots(self) -> Iterator[tuple[str, object]]:
+        for name, model in self._tracked.named_models():
+            yield from model.named_modules(prefix=name)
+        for optimizer in self._tracked.optimizers:
+            yield "optimizer", optimizer
+        for stranger in list(self._tracked.strangers.values()):
+            yield f"<{type(stranger).__name__}>", stranger
