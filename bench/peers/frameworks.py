@@ -34,7 +34,7 @@ def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], dev
         value = torch.tensor(array)
         return value.to(memory_format=torch.channels_last) if value.ndim == 4 else value
 
-    layers = [[tensor(part).to(device).requires_grad_() for part in pair] for pair in weights]
+    layers = [[torch.nn.Parameter(tensor(part).to(device)) for part in pair] for pair in weights]
     batches = itertools.cycle(
         [[tensor(a).pin_memory() if on_gpu else tensor(a) for a in pair] for pair in data]
     )
@@ -60,6 +60,11 @@ def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], dev
         loss.backward()
         adam.step()
         return loss.detach()
+
+    if name == "torch-stepgraph":
+        from stepgraph.torch import graphed
+
+        step = graphed(step, model=torch.nn.ParameterList(itertools.chain(*layers)), optimizer=adam)
 
     def eager() -> Any:
         return step(*(part.to(device, non_blocking=True) for part in next(batches)))
@@ -147,7 +152,9 @@ def main(name: str, case: Case, folder: Path, device: str) -> None:
     peer = jax_peer(*given) if name == "jax" else torch_peer(name, *given)
     first = seconds(peer, 1)
     peer.launch()
-    print(first, float(peer.launch()), flush=True)
+    loss = float(peer.launch())
+    seconds(peer, 2)  # A peer that records a graph has done so by now.
+    print(first, loss, flush=True)
     for line in sys.stdin:
         print(seconds(peer, int(line)), flush=True)
 

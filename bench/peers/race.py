@@ -6,6 +6,7 @@ few to warm up. stepgraph's includes loading its batches; a peer's are ready bef
 """
 
 import argparse
+import collections
 import contextlib
 import csv
 import json
@@ -24,7 +25,7 @@ from work import Case
 CASES = ["mlp:1", "mlp:32", "mlp:128", "mlp:1024", "cnn:64", "cnn:256", "deep:1"]
 PEERS = {
     "cpu": ["torch", "torch-compile", "jax"],
-    "cuda": ["torch", "torch-graph", "torch-reduce-overhead", "jax"],
+    "cuda": ["torch", "torch-graph", "torch-stepgraph", "torch-reduce-overhead", "jax"],
 }
 SECONDS_A_TURN = 0.7
 WARM_STEPS = 4
@@ -104,11 +105,12 @@ def race(case: Case, options: argparse.Namespace) -> bool:
         case.write(folder)
         ours = Ours(options.program.resolve(), case, folder, options.device)
         peers = dict(start_peers(case, folder, options, stack))
-        times: dict[str, list[float]] = {name: [] for name in ["stepgraph", "busy", *peers]}
+        times: dict[str, list[float]] = collections.defaultdict(list)
         for _ in range(options.pairs):
             times["stepgraph"].append(ours.step_s())
-            with busy_core():
-                times["busy"].append(ours.step_s())
+            if options.device == "cpu":
+                with busy_core():
+                    times["busy"].append(ours.step_s())
             for name, peer in peers.items():
                 times[name].append(peer.step_s())
     remarks = {"stepgraph": f"capture {ours.capture_s * 1e3:.2f} ms", "busy": "with one core taken"}
