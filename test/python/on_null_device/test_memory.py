@@ -334,6 +334,7 @@ class Memory(Quiet):
             work(step, model)
             self.assertLess(torch.cuda.memory_allocated() >> 20, 25_000)  # Weights take 24,580.
             del step, model
+            self.assert_all_is_given_back()
 
     def test_a_step_whose_capture_cannot_fit_trains_eagerly_and_says_so(self):
         step, _ = self.wide_trainer(lambda model, optimizer: optimizer.zero_grad())
