@@ -145,6 +145,8 @@ class Tensors(Quiet):
 
     def test_the_default_device_is_none_unless_one_was_chosen(self):
         self.assertIsNone(compat.default_device())
+        with torch.device("cpu"), torch.device("meta"):
+            self.assertEqual(compat.default_device(), torch.device("meta"))
         self.addCleanup(torch.set_default_device, None)
         torch.set_default_device("meta")
         self.assertEqual(compat.default_device(), torch.device("meta"))
@@ -207,6 +209,10 @@ class Ops(Quiet):
         }.items():
             with self.subTest(name):
                 self.assertIn(name, [packet.__name__ for packet in packets_of(action)])
+
+    def test_packing_dispatches_the_named_op(self):
+        ops = packets_of(lambda: nn.utils.rnn.pack_padded_sequence(torch.ones(2, 1), [2]))
+        self.assertIn(compat.PACK, [op.__name__ for op in ops])
 
     def test_foreach_functions_work_on_each_tensor(self):
         xs, ys = [torch.tensor(6.0), torch.tensor(8.0)], [torch.tensor(1.0), torch.tensor(2.0)]
@@ -290,6 +296,10 @@ class Optimizers(Quiet):
             scaler.scale(optimizer.param_groups[0]["params"][0].sum() * torch.inf).backward()
             scaler.step(optimizer)
             self.assertEqual(seen, expected)
+
+    def test_a_scaler_works_in_the_named_file(self):
+        ops = ops_of(lambda: torch.amp.GradScaler("cpu").scale(torch.ones(1)))
+        self.assertIn(compat.SCALER_FILE, ops[-1][1])
 
     def test_a_scaler_unscales_and_updates_with_its_ops_and_keeps_states_in_between(self):
         optimizer, scaler = trained(torch.optim.SGD), torch.amp.GradScaler("cpu")

@@ -35,6 +35,7 @@ SCALER_UNSCALE = torch.ops.aten._amp_foreach_non_finite_check_and_unscale_.defau
 SCALER_UPDATE = torch.ops.aten._amp_update_scale_.default
 LINALG_CHECK, EIGH, SVD = "_linalg_check_errors", "_linalg_eigh", "_linalg_svd"
 NESTED_MASK_CHECK = "_nested_tensor_from_mask_left_aligned"
+PACK = "_pack_padded_sequence"  # Its second argument has the lengths.
 FOREACH_PREFIX, FUSED_PREFIX = "_foreach_", "_fused_"
 foreach_add, foreach_add_ = torch._foreach_add, torch._foreach_add_
 foreach_mul, foreach_mul_ = torch._foreach_mul, torch._foreach_mul_
@@ -59,6 +60,7 @@ TRANSFORMER_FILE, BATCH_NORM_FILE = "nn/modules/transformer.py", "nn/modules/bat
 OPTIM_FOLDER = "optim/"
 OPTIMIZER_FILE = "optim/optimizer.py"  # 2.6, 2.11: it calls torch.cuda.is_current_stream_capturing.
 SCHEDULER_FILE, AVERAGED_MODEL_FILE = "optim/lr_scheduler.py", "optim/swa_utils.py"
+SCALER_FILE = "amp/grad_scaler.py"
 CUDA_RANDOM_FILE = "cuda/random.py"  # 2.6: it clones a generator's state to set it.
 # Modules that pass a call on to a mode, a compiler or an op, and keep only registries of their own.
 PLUMBING_MODULES = (
@@ -78,8 +80,10 @@ class DispatchMode(TorchDispatchMode):
 
 
 def default_device() -> torch.device | None:
-    """The device that torch.set_default_device was given, if any."""
-    return torch.utils._device.CURRENT_DEVICE
+    """The device that `with torch.device(...)` or torch.set_default_device has chosen, if any."""
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    chosen = (mode.device for mode in modes if isinstance(mode, torch.utils._device.DeviceContext))
+    return next(chosen, torch.utils._device.CURRENT_DEVICE)
 
 
 def has_other_holders(tensor: torch.Tensor, aliases: int) -> bool:

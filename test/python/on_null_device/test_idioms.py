@@ -22,6 +22,15 @@ def identity(x):
     return torch.eye(len(x), device=x.device)
 
 
+def packed(x, lengths, **options):
+    return torch.nn.utils.rnn.pack_padded_sequence(x.detach(), lengths, **options).data + x.sum()
+
+
+def under(device, function, *args):
+    with device:
+        return function(*args)
+
+
 # `x` is a square of floats that requires a gradient, and `i` holds a row's number for each row.
 IDIOMS = {
     "a list as an index": lambda x, i: x[[0, 2]],
@@ -70,6 +79,10 @@ IDIOMS = {
     "a histogram with a range": lambda x, i: x * x.detach().histc(4, -1, 1),
     "losses": lambda x, i: functional.cross_entropy(x, i) + x * functional.one_hot(i, len(x)),
     "an embedding": lambda x, i: functional.embedding(i, x),
+    "packing by fixed lengths": lambda x, i: packed(x, [4, 2, 2, 1]),
+    "packing that sorts": lambda x, i: packed(x, [1, 2, 2, 4], enforce_sorted=False),
+    "an index made under a device": lambda x, i: x[under(x.device, torch.arange, 2)],
+    "numbers made under a device": lambda x, i: x + under(x.device, torch.tensor, [1.0]),
     "sorting": lambda x, i: x.topk(2).values.sum() + x.median(),
 }
 
@@ -110,6 +123,14 @@ class Idioms(Quiet):
         for name, idiom in IDIOMS.items():
             with self.subTest(name):
                 self.assertEqual(passes_check(idiom), can_be_captured(idiom))
+
+    def test_check_agrees_within_a_block_that_names_the_device(self):
+        for name in ("an index made on the host", "a shuffle on the host", "a list as an index"):
+            with self.subTest(name):
+                verdict = under(torch.device("cpu"), passes_check, IDIOMS[name])
+                self.assertEqual(
+                    verdict, under(torch.device("cuda"), can_be_captured, IDIOMS[name])
+                )
 
     def test_an_encoders_fast_path_is_named_on_either_device(self):
         def fault(device):

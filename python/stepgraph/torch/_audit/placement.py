@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import _torch_compat as compat
+from . import source_location
 from .op_recorder import leaves, tensors_in
 
 UPLOAD = (
@@ -30,6 +31,10 @@ _NUMBER_ASSIGNED = (
     "graph cannot repeat. Use fill_, index_fill_ or masked_fill_"
 )
 _MASK_ASSIGNED = "assigning a tensor through a mask counts the mask on the host. Use torch.where"
+_PACKING = (
+    "packing reads the lengths on the host, and its result's shape depends on them. Pad and mask "
+    "instead"
+)
 _WAITS = "{} waits for the device, which a graph cannot. {}"
 UNKNOWN_WAIT = _WAITS.format(
     "a call here", "It may copy an index or a number from the host, or read a tensor's value"
@@ -101,8 +106,8 @@ class Placement:
             return self._fault_of_indexing(*args[1:], into=args[0])
         if name == "copy_" and self.is_on_host(args[1]):
             return UPLOAD
-        if name.endswith("_as") or name == "tensor_split":  # They take only a shape from the host.
-            return None
+        if name.endswith("_as") or name in ("tensor_split", compat.PACK):
+            return None  # They take only a shape from the host.
         if any(tensor.dim() or name in _REFUSE_A_HOST_SCALAR for tensor in on_host):
             return _STAYS.format(f"{name} would have to copy it")
         return None
@@ -124,6 +129,8 @@ class Placement:
 
     def _names_device(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         """Whether the call names a device, or takes one from a tensor that is not the host's."""
+        if kwargs.get("device") == "cpu" and compat.PACKING_FILE in source_location.torch_files():
+            return False  # There it means the host, wherever the model is.
         named = [kwargs.get("device"), *(args[1:2] if name in ("to", "type_as") else ())]
         named += args[:1] if name == "new_tensor" else ()
         # With a default device, no tensor is made without one.
@@ -161,6 +168,8 @@ def wait_in_op(func: Any, args: Sequence[Any], on_device: Sequence[Tensor]) -> s
         return None
     if name in _ALWAYS_WAIT:
         return _WAITS.format(name.strip("_"), _ALWAYS_WAIT[name])
+    if name == compat.PACK and any(args[1] is x for x in on_device):
+        return _PACKING
     if name in _READ_THEIR_SCALAR:
         scalars = args[:2] if name.endswith("space") else args[-1:]
         reads = any(x is y for x in scalars for y in on_device)
