@@ -393,7 +393,7 @@ class ForwardAlone(Case):
         target = torch.zeros(2, dtype=torch.long, device=DEVICE)
         for _ in range(6):
             loss = nn.functional.cross_entropy(self.predict(noise(2, 6)), target) / 4
-            for backward in (loss.backward, lambda x=loss: torch.autograd.backward([x])):
+            for backward in (loss.backward, lambda x=loss: torch.autograd.grad(x, x)):
                 self.assertRaisesRegex(stepgraph.Error, "backward inside the graphed", backward)
         self.assertEqual(totals(self.predict)["replays"], 3)
         report = check(self.predict, [(noise(2, 6),)])

@@ -4,6 +4,7 @@ import importlib
 import unittest
 
 import stepgraph
+import torch
 from support import DEVICE
 
 
@@ -14,6 +15,10 @@ def imported(name):
     except ModuleNotFoundError:
         if DEVICE == "cuda":
             raise unittest.SkipTest(f"needs {name}") from None
+        raise
+    except ImportError:
+        if name.startswith("tensordict") and torch.__version__ < "2.7":
+            raise unittest.SkipTest("tensordict needs a newer PyTorch") from None
         raise
 
 

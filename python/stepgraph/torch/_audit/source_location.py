@@ -34,6 +34,17 @@ def _is_internal(file: str) -> bool:
     )
 
 
+@functools.cache
+def _path_in_library(file: str) -> str | None:
+    """The file's path from where its package was installed; None if it is the user's own."""
+    if "-packages" in file:
+        return file.rpartition(f"-packages{os.sep}")[2]
+    for folder in Path(file).parents[1:]:  # As `pip install --target` makes.
+        if str(folder) in sys.path and any(folder.glob("*.dist-info")):
+            return str(Path(file).relative_to(folder))
+    return None
+
+
 def _is_updating(frame: FrameType) -> bool:
     """Whether this is the `step` of an optimizer that does work of its own."""
     owner = frame.f_locals.get("self")
@@ -49,13 +60,13 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
             break
         if _is_internal(file):
             continue
-        if "-packages" not in file:
+        if (path := _path_in_library(file)) is None:
             return (
                 f"{file}:{line}"
                 if library is None
                 else f"{file}:{line}{IN_LIBRARY}{library}{within})"
             )
-        library = library or f"{file.rpartition('-packages' + os.sep)[2]}:{line}"
+        library = library or f"{path}:{line}"
         if frame.f_code.co_name == "step" and not within and _is_updating(frame):
             within = IN_OPTIMIZER
     return library
@@ -71,6 +82,12 @@ def torch_files() -> list[str]:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
     inside = itertools.takewhile(lambda file: file != _CALL_STEP, files)
     return [file.removeprefix(_TORCH) for file in inside if file.startswith(_TORCH)]
+
+
+def is_under(module: str) -> bool:
+    """Whether a function of the named module is on the stack."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return any(frame.f_globals.get("__name__") == module for frame, _ in frames)
 
 
 def called_internally() -> bool:

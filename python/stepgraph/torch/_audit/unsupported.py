@@ -7,7 +7,7 @@ import torch
 from torch.optim import Optimizer
 
 from ..._core import Error
-from .._torch_compat import COMPILED_CALL, HigherOrderOperator
+from .._torch_compat import COMPILED_CALL
 
 STEP_OUTSIDE = (
     "Leave it out of optimizer=, graph only the forward and backward passes, and call "
@@ -26,12 +26,6 @@ LATE_GRADIENT = (
     "an argument was computed from parameters that the step updates, and its gradient reaches them "
     "only after the step. Compute it inside the step, or detach it"
 )
-# By op: what to do instead. Each reads a tensor on the host to choose what runs next.
-_CONTROL_FLOW = {
-    "cond": "Compute both branches, and choose with torch.where",
-    "switch": "Compute all branches, and choose with torch.where",
-    "while_loop": "Run a fixed number of rounds, and mask with torch.where",
-}
 # By module: the classes that keep a part of each parameter on each rank.
 _SHARDED = {
     "torch.distributed.fsdp": ("FSDPModule", "FullyShardedDataParallel"),
@@ -57,16 +51,6 @@ def require_no_own_graphs(candidates: Iterable[object]) -> None:
                     'torch.compile with mode="reduce-overhead" or "max-autotune" makes CUDA graphs '
                     'of its own. Use its default mode, or "max-autotune-no-cudagraphs"'
                 )
-
-
-def control_flow(func: object) -> str | None:
-    """Why a graph cannot hold this op, if it is one that branches or loops on the data."""
-    if isinstance(func, HigherOrderOperator) and func.name() in _CONTROL_FLOW:
-        return (
-            f"torch.{func.name()} reads its condition on the host, and a graph would keep one "
-            f"outcome. {_CONTROL_FLOW[func.name()]}"
-        )
-    return None
 
 
 def trains_through(arguments: Iterable[torch.Tensor], optimizers: Iterable[Optimizer]) -> bool:

@@ -15,9 +15,10 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from .._audit import source_location
 from .._hooks import untraced
 from .._key.tracked_state import TrackedState
-from .._torch_compat import CAPTURABLE_DEVICES, SKIPS_OVERFLOW, WARNED_UNCAPTURED
+from .._torch_compat import CAPTURABLE_DEVICES, SCALER_FILE, SKIPS_OVERFLOW, WARNED_UNCAPTURED
 from .._undo import replaced
 from .hyperparameters import Group, LiveValue
 from .overflow import can_fuse, skipped_on_overflow, state_tensors
@@ -25,6 +26,12 @@ from .scalar_rewrite import LiveScalars
 from .wrappers import is_facade
 
 OnProblem = Callable[[str], None]
+
+_ACCELERATE_OPTIMIZER = "accelerate.optimizer"
+_HIDDEN_SKIP = (
+    "an update that overflows is skipped on the device, as by a fused optimizer. So Accelerate's "
+    "step_was_skipped stays false, and its scheduler counts those updates too. bf16 skips none"
+)
 
 
 def _builtin_module(optimizer: Optimizer) -> Any:
@@ -59,6 +66,20 @@ class _WatchedGroup(dict[str, Any]):
         self._original[name] = value
 
 
+class _TrueForScalers:
+    """Tells a GradScaler that an optimizer unscales and skips by itself, and others the truth.
+
+    Lightning, for one, would otherwise leave the gradients scaled for its hooks and its clipping.
+    """
+
+    def __init__(self, truth: bool) -> None:
+        self._truth = truth
+
+    @untraced
+    def __bool__(self) -> bool:
+        return self._truth or SCALER_FILE in source_location.torch_files()
+
+
 class Adapter:
     """Patches the optimizers for one call of the step, and counts their updates."""
 
@@ -68,6 +89,7 @@ class Adapter:
         """`on_undeclared` is told of an optimizer that was not declared, before it steps."""
         self._on_undeclared = on_undeclared
         self.updates = 0
+        self.warnings: list[str] = []
         self.stepped: set[Optimizer] = set()
         self.made_state = False  # An optimizer allocated state, which a graph must not repeat.
         self._optimizers = optimizers = tracked.optimizers
@@ -108,7 +130,8 @@ class Adapter:
             stack.enter_context(register_optimizer_step_post_hook(after))
             for which, optimizer in enumerate(self._optimizers):
                 # So that a GradScaler leaves the decision to skip an update to the device.
-                stack.enter_context(replaced(optimizer, **{SKIPS_OVERFLOW: True}))
+                claim = _TrueForScalers(bool(self._scales_itself[which]))
+                stack.enter_context(replaced(optimizer, **{SKIPS_OVERFLOW: claim}))
                 stack.enter_context(replaced(optimizer, **{WARNED_UNCAPTURED: True}))
                 if watch_groups:
                     stack.enter_context(replaced(optimizer, param_groups=self._watched(which)))
@@ -161,6 +184,8 @@ class Adapter:
             anywhere = {CAPTURABLE_DEVICES: lambda *_, **__: ["cuda", "cpu"]}
             for module in _device_checkers(type(optimizer).__mro__) if capturable else ():
                 stack.enter_context(replaced(module, **anywhere))
+            if isinstance(getattr(optimizer, "found_inf", None), torch.Tensor):
+                self.warnings += [_HIDDEN_SKIP] * source_location.is_under(_ACCELERATE_OPTIMIZER)
             fused = all(group.get("fused") for group in groups)
             if not (fused if builtin else self._scales_itself[which]):
                 stack.enter_context(skipped_on_overflow(optimizer))

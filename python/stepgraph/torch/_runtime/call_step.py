@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ... import _tree
 from .._audit import unsupported
+from .._audit.control_flow import ControlFlow
 from .._audit.hazards import Hazards
 from .._key import arrays
 from .._key.arguments import Call, is_plain
@@ -53,6 +54,8 @@ def run(
             stack.callback(torch.clear_autocast_cache)
             gathered = stack.enter_context(gathered_early(tracked.parameters, was_used))
             stack.enter_context(adapted if adapt else without_waits(tracked.optimizers))
+            if hazards:
+                stack.enter_context(ControlFlow(hazards.add_error))
             if adapt and call.has_arrays():
                 stack.enter_context(arrays.converted())
             made_gradients = _gradients_watched(tracked.parameters)
@@ -68,13 +71,11 @@ def run(
     if hazards:
         if buffers and was_cut_off(call, buffers[0].device, bool(written), hazards.recorder):
             hazards.warnings[_CUT_OFF] = None
+        hazards.warnings |= dict.fromkeys(adapter.warnings)
         _refuse_other_objects(hazards, node, leaves)
         sources = [call.arguments[each.argument] for each in changes if each.gradient is not None]
         if unsupported.trains_through(sources, adapter.stepped):
             hazards.add_error(unsupported.LATE_GRADIENT, hazards.recorder.where)
-        for op in hazards.recorder.ops:
-            if problem := unsupported.control_flow(op.func):
-                hazards.add_error(problem, op.where)
     edits = _edits(containers, leaves, hazards) if containers else []
     return Outcome(
         node,
