@@ -1,8 +1,8 @@
 """Takes nested containers apart, and puts them together again.
 
 A container is a tuple, a list, a mapping, a record such as a dataclass, or an object of a class in
-one of the `registries`. A record is filled in without a call of its constructor, which has done its
-work already, and may not be repeatable.
+one of the `registries`. A record, or a subclass of list or dict, is filled in without a call of its
+constructor, which has done its work already, and may not be repeatable.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import io
 import pickle
 import types
 import zlib
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, MutableSequence
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ Names = tuple[Hashable, ...] | None
 # Each maps classes to objects with `flatten_fn`, `flatten_with_keys_fn` and `unflatten_fn`.
 registries: list[Mapping[type, Any]] = []
 
-_BUILT_IN = (tuple, list, dict, OrderedDict, defaultdict)
+_BUILT_IN = (tuple, list, dict, OrderedDict, defaultdict)  # A registry's way with these is unused.
 
 
 class _ValuePickler(pickle.Pickler):
@@ -32,8 +32,15 @@ class _ValuePickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         is_code = isinstance(value, type | types.FunctionType)
+        if is_code and "<" in value.__qualname__ and _is_only_code(value):
+            return id, (id(value.__code__),)  # As for `lambda: 0`, which each batch makes anew.
         by_identity = "<" in value.__qualname__ if is_code else hasattr(type(value), "data_ptr")
         return (id, (id(value),)) if by_identity else NotImplemented
+
+
+def _is_only_code(value: Any) -> bool:
+    is_function = isinstance(value, types.FunctionType)
+    return is_function and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
 
 
 class Context:
@@ -96,20 +103,23 @@ class Parts(NamedTuple):
 def split(value: Any) -> Parts | None:
     """The container's parts, or None for a leaf."""
     kind = type(value)
-    if isinstance(value, tuple | list):
+    if kind is list or isinstance(value, tuple):
         return Parts(None, list(value), _join_sequence)
-    if kind not in _BUILT_IN:
-        fields = _fields_of(kind)
-        attributes = {} if fields is None else _attributes_of(value)
-        is_record = fields is not None and not isinstance(value, Mapping)
-        # A registered class that keeps its fields elsewhere, as a tensorclass does, knows best.
-        holds_fields = is_record and attributes.keys() >= {*(fields or ())}
-        if not holds_fields and (registration := _registration_of(kind)):
-            return _split_registered(value, registration)
-        if is_record:
-            return _split_record(fields or [], attributes)
-        if fields:  # Only its constructor knows how its items and its fields are related.
-            return Parts(tuple(fields), [getattr(value, x) for x in fields], _join_by_keywords)
+    if kind is dict:
+        return Parts(tuple(value), list(value.values()), _join_mapping)
+    fields = _fields_of(kind)
+    is_record = fields is not None and not isinstance(value, Mapping | list)
+    attributes = _attributes_of(value) if is_record else {}
+    # A registered class that keeps its fields elsewhere, as a tensorclass does, knows best.
+    holds_fields = is_record and attributes.keys() >= {*(fields or ())}
+    if not holds_fields and (registration := _registration_of(kind)):
+        return _split_registered(value, registration)
+    if is_record:
+        return _split_record(fields or [], attributes)
+    if fields and isinstance(value, Mapping):  # Only its constructor knows how the two are related.
+        return Parts(tuple(fields), [getattr(value, x) for x in fields], _join_by_keywords)
+    if isinstance(value, list | dict | UserDict):
+        return _split_subclass(value)
     if isinstance(value, Mapping):
         return Parts(tuple(value.keys()), list(value.values()), _join_mapping)
     return None
@@ -167,6 +177,8 @@ def update(target: Any, source: Any) -> None:
         target.extend(source)
     else:
         _set_attributes(target, _attributes_of(source))
+    if isinstance(target, list | dict | UserDict):
+        _set_attributes(target, _added_attributes(source))
 
 
 def _join_sequence(node: Node, children: list[Any]) -> Any:
@@ -180,7 +192,7 @@ def _named(node: Node, children: list[Any]) -> dict[Any, Any]:
 
 def _join_mapping(node: Node, children: list[Any]) -> Any:
     named = _named(node, children)
-    return named if node.kind in (dict, defaultdict) else node.kind(named)
+    return named if node.kind is dict else node.kind(named)
 
 
 def _join_by_keywords(node: Node, children: list[Any]) -> Any:
@@ -199,7 +211,8 @@ def _fields_of(kind: type) -> list[str] | None:
 def _attributes_of(value: object) -> dict[str, Any]:
     attributes = dict(getattr(value, "__dict__", ()))
     for kind in type(value).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+        has_slots = "__slots__" in vars(kind) or kind is defaultdict
+        for name, slot in vars(kind).items() if has_slots else ():
             if isinstance(slot, types.MemberDescriptorType):
                 with contextlib.suppress(AttributeError):  # It is empty.
                     attributes[name] = slot.__get__(value)
@@ -231,6 +244,59 @@ def _join_record(node: Node, children: list[Any]) -> Any:
     record = base.__new__(node.kind)
     _set_attributes(record, (node.context.value if node.context else {}) | _named(node, children))
     return record
+
+
+class _Extras(NamedTuple):
+    """What an object of a subclass of list, dict or UserDict has besides its items."""
+
+    children: tuple[str, ...]  # The attributes that hold arrays. They follow the items.
+    mirrors: tuple[str, ...] | None  # Those that are also items; None if it is its own `__dict__`.
+    others: dict[str, Any]
+
+
+def _added_attributes(value: Any) -> dict[str, Any]:
+    if getattr(value, "__dict__", None) is value:
+        return {}
+    attributes = _attributes_of(value)
+    if isinstance(value, UserDict):  # A tokenizer's batch has private ones that always differ.
+        return {n: x for n, x in attributes.items() if n != "data" and not n.startswith("_")}
+    return attributes
+
+
+def _split_subclass(value: Any) -> Parts:
+    keys = None if isinstance(value, list) else tuple(value.keys())
+    items = list(value) if keys is None else list(value.values())
+    others = _added_attributes(value)
+    mirrors = tuple(name for name in others if name in (keys or ()) and others[name] is value[name])
+    others = {name: x for name, x in others.items() if name not in mirrors}
+    names = tuple(name for name, x in others.items() if _holds_arrays(x))
+    items += map(others.pop, names)
+    extras = _Extras(names, None if getattr(value, "__dict__", None) is value else mirrors, others)
+    context = None if extras == _NO_EXTRAS else Context(extras)
+    return Parts(None if keys is None else keys + names, items, _join_subclass, context)
+
+
+_NO_EXTRAS = _Extras((), (), {})
+
+
+def _join_subclass(node: Node, children: list[Any]) -> Any:
+    extras = node.context.value if node.context else _NO_EXTRAS
+    count = len(children) - len(extras.children)
+    items = dict(zip((node.names or ())[:count], children, strict=False))
+    base: Any = next(x for x in (UserDict, OrderedDict, dict, list) if issubclass(node.kind, x))
+    if base is UserDict:
+        value = node.kind(items)
+    else:
+        value = base.__new__(node.kind)
+        if base is list:
+            list.extend(value, children[:count])
+        for key, item in items.items():
+            base.__setitem__(value, key, item)
+    if extras.mirrors is None:
+        object.__setattr__(value, "__dict__", value)
+    _set_attributes(value, extras.others | {name: items[name] for name in extras.mirrors or ()})
+    _set_attributes(value, dict(zip(extras.children, children[count:], strict=True)))
+    return value
 
 
 def _registration_of(kind: type) -> Any:
