@@ -93,6 +93,11 @@ def _counted(written: Sequence[Tensor]) -> Iterator[None]:
             torch.autograd.graph.increment_version(x)
 
 
+class _Handles(list[Tensor]):
+    # C++ code takes a tensor in less than half the time if something in C++ holds it already.
+    views: list[Tensor]
+
+
 class OpRecorder(compat.DispatchMode):
     """Holds storages only weakly, so that recording a step does not keep its temporaries alive."""
 
@@ -127,13 +132,14 @@ class OpRecorder(compat.DispatchMode):
 
         It shares the tensor's counter. Caches and autograd tell by that whether it has changed.
         """
-        handles, skipped = [], set(map(id, left_out))
+        handles, skipped = _Handles(), set(map(id, left_out))
         with torch.inference_mode(False):
             for ref, version in self._versions.values():
                 x = ref()
                 if x is not None and id(x) not in skipped and compat.version_of(x) != version:
                     handles.append(x.detach())
                     handles[-1].data = x.new_empty(0)
+            handles.views = [handle.view(0) for handle in handles]
         return handles
 
     def view(self, tensor: Any) -> Any:
