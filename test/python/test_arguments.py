@@ -83,6 +83,44 @@ class Trees(Case):
 
         self.assert_right(loop, exact=True)
 
+    def test_a_subclass_of_a_container_keeps_its_attributes(self):
+        class Items(dict):
+            def __init__(self, x, by):
+                super().__init__(x=x / 2)
+                self.x, self.by, self.bias = self["x"], by, -x
+
+        class Row(list):
+            by = 1
+
+        class Wrapped(collections.UserDict):
+            by = 1
+
+        class Both(dict):
+            def __init__(self, **items):
+                super().__init__(items)
+                self.__dict__ = self
+
+        def step(items, row, wrapped, both, default):
+            both.out = items.x * items.by + items.bias + row[0] * row.by + both.x
+            items.bias = items["x"] + wrapped["x"] * wrapped.by + default["absent"]
+
+        def loop(wrap):
+            graph, results = wrap(step), []
+            for by in [2, 3] * 7:
+                row, wrapped, both = Row([noise(2)]), Wrapped(x=noise(2)), Both(x=noise(2))
+                row.by = wrapped.by = by
+                graph(
+                    items := Items(noise(2), by),
+                    row,
+                    wrapped,
+                    both,
+                    collections.defaultdict(lambda: 5),
+                )
+                results += [both["out"], items.bias]
+            return results
+
+        self.assert_right(loop, exact=True)
+
     def test_what_a_registered_class_holds_besides_tensors_is_in_the_key(self):
         def loop(wrap):
             step = wrap(lambda w: Weighted(w.x * w.options["by"][0], w.options))
@@ -159,21 +197,32 @@ class Trees(Case):
         report = check(lambda batch: batch.update(y=-batch["x"], z=object()), [({"x": noise(2)},)])
         self.assertIn("stores a object in an argument", str(report))
 
+    def test_so_does_a_change_to_a_container_that_is_passed_twice(self):
+        report = check(lambda a, b: a.update(y=-b["x"]), [(batch := {"x": noise(2)}, batch)])
+        self.assertIn("passed twice", str(report))
+
     def test_a_mapping_that_cannot_be_made_again_is_named(self):
-        class Pair(dict):
+        class Pair(collections.UserDict):
             def __init__(self, x, y):
                 super().__init__(x=x, y=y)
 
         with self.assertRaisesRegex(stepgraph.Error, "argument pair cannot be made again"):
             graphed(lambda pair: -pair["x"])(Pair(noise(1), noise(1)))
 
-    def test_a_tensors_class_is_in_the_key(self):
+    def test_a_tensors_class_and_attributes_are_in_the_key(self):
         class Mask(torch.Tensor):
             pass
 
+        def made(kind, by):
+            x = noise(2).as_subclass(kind)
+            x.by = by
+            return x
+
         def loop(wrap):
-            step = wrap(lambda x: (x * isinstance(x, Mask)).as_subclass(torch.Tensor))
-            return [step(noise(2).as_subclass(kind)) for kind in [Mask, torch.Tensor] * 6]
+            step = wrap(lambda x: (x * x.by + isinstance(x, Mask)).as_subclass(torch.Tensor))
+            return [
+                step(made(*how)) for how in [(Mask, 2), (torch.Tensor, 2), (torch.Tensor, 3)] * 5
+            ]
 
         self.assert_right(loop, exact=True)
 
@@ -260,6 +309,21 @@ class Gradients(Case):
         for clear in clears:
             self.assert_right(lambda wrap, clear=clear: loop(wrap, clear), exact=True)
 
+    def test_an_argument_whose_data_the_step_replaces(self):
+        def attack(delta, x):
+            (delta + x.squeeze_(0)).sin().sum().backward()
+            delta.data = (delta + 0.1 * delta.grad.sign()).clamp(-1, 1)
+            delta.grad.zero_()
+
+        def loop(wrap):
+            step, delta, results = wrap(attack), noise(3).requires_grad_(), []
+            for _ in range(9):
+                step(delta, x := noise(1, 3))
+                results += [delta.detach().clone(), x]
+            return results
+
+        self.assert_right(loop, exact=True)
+
     def test_weights_that_are_passed_as_arguments_are_trained(self):
         def loop(wrap):
             weights = {"w": noise(3).requires_grad_(), "b": nn.Parameter(noise(1))}
@@ -335,12 +399,26 @@ class SharedMemory(Case):
 
         self.assert_right(loop, replays=8)
 
+    def test_one_tensor_passed_twice_is_one_in_the_step(self):
+        def loop(wrap):
+            step = wrap(lambda x, y: x * (x is y) + y)
+            return [step(x := noise(2), x if i > 5 else noise(2)) for i in range(12)]
+
+        self.assert_right(loop, exact=True, replays=6)
+
     def test_views_that_are_only_read_share_one_graph_wherever_they_lie(self):
         series, step = noise(40), graphed(lambda past, future: past - future)
         for shift in range(20):
             past, future = series[:20], series[shift : shift + 20]
             torch.testing.assert_close(step(past, future), past - future)
         self.assertEqual((totals(step)["captures"], totals(step)["replays"]), (1, 16))
+
+    def test_calls_that_ran_on_a_copy_of_outside_memory_are_owned_up_to(self):
+        memory = noise(8)
+        step = graphed(lambda x: x + memory.add_(1)[::2])
+        with self.assertWarnsRegex(stepgraph.Warning, "the step got a copy of it"):
+            results = [step(memory[::2]) for _ in range(7)]
+        torch.testing.assert_close(results[-1], 2 * memory[::2])
 
     def test_an_argument_that_the_step_also_reaches_from_outside(self):
         def loop(wrap, writes_argument, since):

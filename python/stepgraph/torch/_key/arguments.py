@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor, strided
 
 from ... import _core, _keys, _tree
 from .._runtime import detached
@@ -19,7 +20,7 @@ _tree.registries.append(PYTREE_NODES)
 
 _PLAIN = (type(None), numbers.Number, str, bytes, enum.Enum, slice, range, type(...))
 _PLAIN_IN_TORCH = (torch.dtype, torch.device, torch.memory_format)
-_USUAL_TENSORS = (torch.Tensor, torch.nn.Parameter, detached.DetachedResult)
+_USUAL_TENSORS = (Tensor, torch.nn.Parameter, detached.DetachedResult)
 
 
 def is_plain(value: object) -> bool:
@@ -29,18 +30,28 @@ def is_plain(value: object) -> bool:
 
 
 def _is_dense(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
+    return isinstance(value, Tensor) and value.layout is strided and not value.is_nested
 
 
-def _tensor_of(leaf: Any) -> torch.Tensor | None:
+def _tensor_of(leaf: Any) -> Tensor | None:
     """The tensor that a graph copies for a leaf, if it copies one."""
     return detached.plain(leaf) if _is_dense(leaf) else arrays.tensor_of(leaf)
 
 
-def _of_leaf(leaf: Any, x: torch.Tensor | None) -> object:
+def _of_leaf(leaf: Any, x: Tensor | None) -> object:
     if x is None:
         return repr(leaf) if is_plain(leaf) else type(leaf)
-    return x.shape, x.dtype, x.stride(), x.requires_grad, _unusual_class(leaf)
+    return x.shape, x.dtype, x.stride(), x.requires_grad, _unusual_class(leaf), _attribute_text(x)
+
+
+def plain_attributes(x: Tensor) -> dict[str, object]:
+    """The public attributes with plain values that a tensor was given. Its copy gets them too."""
+    public = ((name, value) for name, value in vars(x).items() if not name.startswith("_"))
+    return {n: v for n, v in public if all(map(is_plain, v if type(v) is tuple else (v,)))}
+
+
+def _attribute_text(x: Tensor) -> str:
+    return repr(attributes) if vars(x) and (attributes := plain_attributes(x)) else ""
 
 
 def _unusual_class(leaf: object) -> type | None:
@@ -57,6 +68,8 @@ def _describe(name: str, leaf: Any) -> list[_keys.Field]:
         fields.append((f"{name}.requires_grad", "True"))
     if kind := _unusual_class(leaf):
         fields.append((f"{name}.type", kind.__name__))
+    if text := _attribute_text(x):
+        fields.append((f"{name}.attributes", text))
     return fields
 
 
@@ -109,7 +122,7 @@ class Call:
         self.leaf_tensors: list[Any]  # For each leaf: its tensor, or None.
         parts: list[object] = []
         for x in args:
-            if type(x) is not torch.Tensor or x.layout is not torch.strided or x.is_nested:
+            if type(x) is not Tensor or x.layout is not strided or x.is_nested or x.__dict__:
                 break
             parts.append((x.shape, x.dtype, x.stride(), x.requires_grad))
         if not kwargs and len(parts) == len(args):  # The usual case, and the quick one.
@@ -144,7 +157,7 @@ class Call:
         return sum(map(_is_dense, self._leaves)) < len(self.arguments)
 
     def with_tensors(
-        self, tensors: list[torch.Tensor], on_problem: Callable[[str], None] | None
+        self, tensors: list[Tensor], on_problem: Callable[[str], None] | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with other tensors in the places of its own.
 

@@ -3,6 +3,7 @@
 A graph reads copies of its arguments. That is as good as the arguments themselves, unless one is
 written while the step also reaches its memory in another way. So:
 
+- A tensor that is passed twice is copied once.
 - Arguments that overlap are copied as one span of bytes, of which the step gets views.
 - An argument in memory that the step also uses from outside, such as a parameter, is not copied.
 - An argument's gradient from earlier calls is copied with it.
@@ -122,7 +123,9 @@ class Sharing:
         """Whether plain copies are sure to do. It is quick, as each replay asks."""
         if self._changes_arguments or self._takes_declared or not self._is_known:
             return False
-        return self._outside.keys().isdisjoint(map(id, map(_storage_of, arguments)))
+        storages = set(map(id, map(_storage_of, arguments)))
+        distinct = len(storages) == len(arguments) or len(set(map(id, arguments))) == len(arguments)
+        return distinct and self._outside.keys().isdisjoint(storages)
 
     def arrange(self, arguments: Sequence[Tensor]) -> tuple[list[Tensor], list[Slot]] | None:
         """What to copy, and where each argument then is; None if each is simply copied."""
@@ -132,7 +135,7 @@ class Sharing:
             if self._stays(x):
                 place = serial_of(x.untyped_storage()), int(x.storage_offset())
                 slots[index] = Slot(None, identity=(*place, self._declared.get(id(x), -1)))
-            elif firsts.setdefault(id(x), index) != index and self._may_change():
+            elif firsts.setdefault(id(x), index) != index:
                 slots[index] = Slot(None, same_as=firsts[id(x)])
         copied = [index for index in range(len(arguments)) if index not in slots]
         tensors: list[Tensor] = []

@@ -22,6 +22,10 @@ from .exchange import Containers, Edit, Inputs, Original, Outcome, was_cut_off
 from .gradient_buffers import gather, gathered_early
 
 _CACHE_HINT = ", such as the output's loss alone; or call the model with use_cache=False"
+_PASSED_TWICE = (
+    "the step changes a container that it was passed twice. It gets two copies, and sees the "
+    "change in only one. Pass it once"
+)
 _CUT_OFF = (
     "an argument lies in memory that the step also reaches from outside, and one of the two is "
     "written. Until now the step got a copy of it, which did not show that. From now on it does not"
@@ -66,7 +70,7 @@ def run(
     leaves: list[Any] = []
     node = _tree.flatten(result, leaves)
     differentiable = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.requires_grad]
-    changes = inputs.gradient_changes()
+    changes = inputs.changes()
     written = inputs.written(hazards.recorder if hazards else None)
     if hazards:
         if buffers and was_cut_off(call, buffers[0].device, bool(written), hazards.recorder):
@@ -76,7 +80,7 @@ def run(
         sources = [call.arguments[each.argument] for each in changes if each.gradient is not None]
         if unsupported.trains_through(sources, adapter.stepped):
             hazards.add_error(unsupported.LATE_GRADIENT, hazards.recorder.where)
-    edits = _edits(containers, leaves, hazards) if containers else []
+    edits = _edits(call, containers, leaves, hazards) if containers else []
     return Outcome(
         node,
         [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in leaves],
@@ -122,10 +126,14 @@ def _refuse_other_objects(hazards: Hazards, node: _tree.Node | None, leaves: lis
             )
 
 
-def _edits(containers: Containers, leaves: list[Any], hazards: Hazards | None) -> list[Edit]:
+def _edits(
+    call: Call, containers: Containers, leaves: list[Any], hazards: Hazards | None
+) -> list[Edit]:
     """Those that a replay can repeat. Their leaves are added to `leaves`."""
-    edits = []
+    edits, originals = [], [value for value, _ in _tree.walk((call.args, call.kwargs))]
     for edit, stored in containers.edits():
+        if hazards and sum(each is originals[edit.place] for each in originals) > 1:
+            hazards.warnings[_PASSED_TWICE] = None
         if all(map(_is_carried, stored)):
             edits.append(edit)
             leaves += stored

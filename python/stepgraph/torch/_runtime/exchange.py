@@ -14,7 +14,7 @@ from torch.autograd.graph import increment_version
 
 from ... import _tree
 from .._audit.op_recorder import OpRecorder
-from .._key.arguments import Call
+from .._key.arguments import Call, plain_attributes
 from .._key.sharing import Slot, bytes_at, extent_of, has_own_bytes
 from .._torch_compat import version_of
 from . import shared_gpu
@@ -38,12 +38,13 @@ class Edit(NamedTuple):
     node: _tree.Node | None
 
 
-class GradientChange(NamedTuple):
-    """What the step did to the autograd state of `Call.arguments[argument]`."""
+class TensorChange(NamedTuple):
+    """What the step did to `Call.arguments[argument]`, other than to write its elements."""
 
     argument: int
+    data: Tensor | None  # If it has other memory or another shape now, as after `x.data = ...`.
     gradient: Tensor | None
-    replaces: bool  # Whether that takes the place of its `.grad`, or is added to it.
+    replaces_gradient: bool  # Whether that takes the place of its `.grad`, or is added to it.
     requires_grad: bool
 
 
@@ -52,7 +53,7 @@ class Outcome(NamedTuple):
     leaves: list[Any]  # Of the result, and then of each edit. Its tensors are detached.
     edits: list[Edit]
     written: list[int]  # The buffers that the step changed.
-    gradient_changes: list[GradientChange]
+    tensor_changes: list[TensorChange]
     awaiting_backward: list[int]  # Leaves that required a gradient, if no backward pass ran.
     updates: int  # Calls of an optimizer's `step`.
     made_state: bool  # Whether an optimizer allocated state.
@@ -60,11 +61,11 @@ class Outcome(NamedTuple):
     version_handles: list[Tensor]  # Of an audited call: see `OpRecorder.version_handles`.
 
     def changes_arguments(self) -> bool:
-        return bool(self.written or self.gradient_changes)
+        return bool(self.written or self.tensor_changes)
 
     def tensors(self) -> list[Tensor]:
-        gradients = [change.gradient for change in self.gradient_changes]
-        return [x for x in self.leaves + gradients if isinstance(x, Tensor)]
+        changed = [x for change in self.tensor_changes for x in (change.data, change.gradient)]
+        return [x for x in self.leaves + changed if isinstance(x, Tensor)]
 
 
 def buffers_for(call: Call, device: torch.device, *, in_place: bool = False) -> list[Tensor]:
@@ -112,7 +113,8 @@ class Inputs:
         self.tensors: list[Tensor] = []
         self._arguments = call.arguments
         self._versions = [(x, version_of(x)) for x in buffers]
-        self._gradients: dict[int, Tensor | None] = {}  # Of each input that is not the caller's.
+        # The gradient and the place of each input that is not the caller's own tensor.
+        self._before: dict[int, tuple[Tensor | None, object]] = {}
         for index, x in enumerate(call.arguments):
             slot = call.slots[index] if call.slots else Slot(index)
             if slot.buffer is None:
@@ -127,7 +129,8 @@ class Inputs:
             if slot.gradient is not None:
                 given.grad = buffers[slot.gradient].detach()
             self.tensors.append(given)
-            self._gradients[index] = given.grad
+            vars(given).update(plain_attributes(x))
+            self._before[index] = given.grad, _place_of(given)
 
     def written(self, recorder: OpRecorder | None) -> list[int]:
         """The buffers that have changed. Only a recorder sees a change through `.data`."""
@@ -135,17 +138,26 @@ class Inputs:
         buffers = enumerate(self._versions)
         return [i for i, (x, version) in buffers if i in seen or version_of(x) != version]
 
-    def gradient_changes(self) -> list[GradientChange]:
+    def changes(self) -> list[TensorChange]:
         changes = []
-        for index, before in self._gradients.items():
-            x = self.tensors[index]
-            if x.is_leaf and (
-                x.grad is not before or x.requires_grad != self._arguments[index].requires_grad
+        for index, (old_gradient, place) in self._before.items():
+            if not (x := self.tensors[index]).is_leaf:
+                continue
+            data = None if _place_of(x) == place else x.detach()
+            is_new = x.grad is not old_gradient
+            if (
+                data is not None
+                or is_new
+                or x.requires_grad != self._arguments[index].requires_grad
             ):
-                gradient = None if x.grad is None or x.grad is before else x.grad.detach()
-                replaces = before is not None and x.grad is not before
-                changes.append(GradientChange(index, gradient, replaces, x.requires_grad))
+                gradient = x.grad.detach() if is_new and x.grad is not None else None
+                replaces = is_new and old_gradient is not None
+                changes.append(TensorChange(index, data, gradient, replaces, x.requires_grad))
         return changes
+
+
+def _place_of(x: Tensor) -> object:
+    return has_own_bytes(x) and (x.data_ptr(), x.shape, x.stride(), x.dtype)
 
 
 class Containers:
@@ -181,8 +193,8 @@ def deliver(call: Call, buffers: Sequence[Tensor], written: list[int], outcome: 
     if written and call.slots:  # A span has a version counter of its own.
         pairs = zip(call.arguments, call.slots, strict=True)
         increment_version([x for x, at in pairs if at.offset is not None and at.buffer in written])
-    if outcome.gradient_changes:
-        _pass_gradients(call.arguments, outcome.gradient_changes)
+    if outcome.tensor_changes:
+        _pass_changes(call.arguments, outcome.tensor_changes)
     leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in outcome.leaves]
     for index in outcome.awaiting_backward:
         marked(leaves[index])
@@ -198,10 +210,12 @@ def deliver(call: Call, buffers: Sequence[Tensor], written: list[int], outcome: 
     return result
 
 
-def _pass_gradients(arguments: Sequence[Tensor], changes: list[GradientChange]) -> None:
+def _pass_changes(arguments: Sequence[Tensor], changes: list[TensorChange]) -> None:
     sources, gradients = [], []
-    for index, gradient, replaces, _ in changes:
+    for index, data, gradient, replaces, _ in changes:
         x = arguments[index]
+        if data is not None and x.is_leaf:
+            x.data = data.to(x.device, copy=True)
         copy = None if gradient is None else gradient.to(x.device, copy=True)
         if replaces or (copy is not None and not x.requires_grad and x.grad is None):
             x.grad = copy
