@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 from stepgraph.torch import graphed
 from stepgraph.torch._runtime.gradient_buffers import holder_of
-from support import DEVICE, OnGpu, on_cuda
+from support import DEVICE, OnGpu, on_cuda, out_of_sight
 from torch import nn
 
 SIZE = 1 << 20  # The fewest numbers that make a gradient large.
@@ -60,11 +60,11 @@ class Loans(OnGpu):
             lent.clear()
             model, total = Gates(), torch.zeros((), device=DEVICE)
             optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-            fail, note = fail_captures(torch.OutOfMemoryError(), *errors), lent.append
+            fail, spy = fail_captures(torch.OutOfMemoryError(), *errors), out_of_sight(lent)
 
             def train(x):
                 kept = begin(model, total)
-                note(has_lent(model))
+                spy.value.append(has_lent(model))
                 model(x).backward()
                 fail()
                 optimizer.step()
@@ -211,10 +211,10 @@ class Loans(OnGpu):
 
         def backward(x):
             model.zero_grad()
-            note(has_lent(model))
+            spy.value.append(has_lent(model))
             model(x).backward()
 
-        note = lent.append
+        spy = out_of_sight(lent)
         first, second = (graphed(backward, model=model) for _ in range(2))
         for x in inputs(6):
             first(x)
