@@ -460,6 +460,21 @@ class Versions(Case):
 
         self.assert_equals_eager(loop, replays=4)
 
+    def test_a_replay_advances_each_by_one(self):
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters())
+
+        def train(x):
+            (loss := model(x).sum()).backward(retain_graph=True)  # It keeps views of the weights.
+            optimizer.step()
+            return loss
+
+        step = graphed(train, model=model, optimizer=optimizer)
+        for _ in range(7):
+            before = model[2].weight._version
+            step(noise(4, 6))
+        self.assertEqual((model[2].weight._version - before, totals(step)["replays"]), (1, 3))
+
 
 class ForwardAlone(Case):
     def setUp(self):

@@ -226,7 +226,10 @@ class OpRecorder(compat.DispatchMode):
                         temporaries[block] = fresh
 
     def _note_versions(self, tensors: list[Tensor]) -> None:
-        for x in tensors:
+        for tensor in tensors:
+            x = (
+                tensor if (base := compat.base_of(tensor)) is None else base
+            )  # They share a counter.
             has_counter = type(x) in (Tensor, torch.nn.Parameter) and not x.is_inference()
             if has_counter and x.layout is torch.strided and self.is_from_outside(x):
                 known = self._versions.get(id(x))
