@@ -33,7 +33,7 @@ def from_timm(name):
 
 class Timm(OnGpu):
     def test_those_that_can_be_captured_follow_their_rate(self):
-        for name in ("nadamw", "adopt", "adamwlegacy", "lion", "lars"):
+        for name in ("nadamw", "adopt", "adamwlegacy", "lion", "lars", "rmsproptf"):
             with self.subTest(name):
                 self.assert_equals_eager(decaying(from_timm(name)), replays=6)
                 self.assertTrue(checked(decaying(from_timm(name))).ok)

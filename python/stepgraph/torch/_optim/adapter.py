@@ -178,8 +178,7 @@ class Adapter:
             groups = [self._capturable(which, i, fuse) for i in range(len(self._groups[which]))]
             stack.enter_context(replaced(optimizer, param_groups=groups))
             capturable = any("capturable" in group for group in groups)
-            if builtin or capturable:
-                _move_counts_to_device(optimizer)
+            _move_to_device(optimizer, only_counts=not builtin)
             # So that `check` runs the same code on a CPU.
             anywhere = {CAPTURABLE_DEVICES: lambda *_, **__: ["cuda", "cpu"]}
             for module in _device_checkers(type(optimizer).__mro__) if capturable else ():
@@ -193,7 +192,9 @@ class Adapter:
             stack.enter_context(LiveScalars(live_values, counts_on_device=bool(builtin)))
             states_before = len(state_tensors(optimizer))
             yield
-            self.made_state |= len(state_tensors(optimizer)) != states_before
+            if len(state_tensors(optimizer)) != states_before:
+                self.made_state = True
+                _move_to_device(optimizer, only_counts=True)
             self.updates += 1
             self.stepped.add(optimizer)
 
@@ -211,11 +212,13 @@ def _device_checkers(classes: tuple[type, ...]) -> list[ModuleType]:
     return [module for module in near if CAPTURABLE_DEVICES in getattr(module, "__dict__", ())]
 
 
-def _move_counts_to_device(optimizer: Optimizer) -> None:
+def _move_to_device(optimizer: Optimizer, *, only_counts: bool) -> None:
+    """Put its state beside the parameters. Most optimizers count their steps on the host."""
     for parameter in (p for group in optimizer.param_groups for p in group["params"]):
         state = optimizer.state.get(parameter, {})
-        for name, value in state.items():
-            if torch.is_tensor(value) and value.device != parameter.device:
+        for name, value in state.items() if isinstance(state, dict) else ():
+            wanted = torch.is_tensor(value) and (name == "step" or not only_counts)
+            if wanted and value.device != parameter.device:
                 state[name] = value.to(parameter.device)
 
 
