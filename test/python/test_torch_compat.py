@@ -415,6 +415,10 @@ class Cuda(Quiet):
         torch.set_warn_always(True)  # Otherwise it warns once in a process.
         self.assertTrue(self.warnings_of(self.x.neg)[0].startswith(compat.PROTOTYPE_WARNING))
 
+    def test_packing_refuses_lengths_on_the_gpu(self):
+        with self.assertRaisesRegex(RuntimeError, compat.LENGTHS_ERROR):
+            nn.utils.rnn.pack_padded_sequence(torch.ones(2, 1), torch.tensor([2], device="cuda"))
+
     def test_assigning_a_number_waits_before_2_16(self):
         texts = self.warnings_of(lambda: self.x.__setitem__(0, 1.0))
         self.assertEqual(any(compat.WAIT_WARNING in text for text in texts), compat.BEFORE_2_16)

@@ -3,7 +3,7 @@
 import stepgraph
 import torch
 from stepgraph.torch import check, graphed
-from support import DEVICE, OnGpu, batches, marked_line, mlp, on_stand_in, training_step
+from support import DEVICE, OnGpu, batches, marked_line, mlp, training_step
 from wrapping import checked, imported
 
 
@@ -67,11 +67,14 @@ class Unsupported(OnGpu):
             check(lambda x: model(x), tokens, model=model)
         self.assertEqual(check(lambda x: model(x, use_cache=False), tokens, model=model).replays, 1)
 
-    @on_stand_in
-    def test_packing_by_lengths_that_would_be_on_the_gpu(self):
+    def test_packing_by_lengths_that_are_or_would_be_on_the_gpu(self):
         def step(x, lengths):
             return torch.nn.utils.rnn.pack_padded_sequence(x, lengths).data  # Blamed.
 
-        report = check(step, [(torch.ones(3, 2), torch.tensor([3, 1]))])
-        self.assertFalse(report.ok)
-        self.assertRegex(report.warnings[0], marked_line() + ".*Pad and mask")
+        batch, pattern = (torch.ones(3, 2), torch.tensor([3, 1])), marked_line() + ".*Pad and mask"
+        if DEVICE == "cuda":
+            self.assertRaisesRegex(stepgraph.Error, pattern, graphed(step, model=mlp()), *batch)
+        else:
+            report = check(step, [batch])
+            self.assertFalse(report.ok)
+            self.assertRegex(report.warnings[0], pattern)

@@ -72,6 +72,7 @@ PLUMBING_MODULES = (
 WAIT_WARNING = "called a synchronizing CUDA operation"
 PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
 HIGHER_ORDER_ERROR = "no rule registered"  # 2.6: such an op cannot run under a DispatchMode.
+LENGTHS_ERROR = "'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda"
 GENERATOR_ERROR = "CUDAGeneratorImpl"  # 2.6: a generator cannot be saved or seeded in a capture.
 
 

@@ -31,7 +31,7 @@ _NUMBER_ASSIGNED = (
     "graph cannot repeat. Use fill_, index_fill_ or masked_fill_"
 )
 _MASK_ASSIGNED = "assigning a tensor through a mask counts the mask on the host. Use torch.where"
-_PACKING = (
+PACKING = (
     "packing reads the lengths on the host, and its result's shape depends on them. Pad and mask "
     "instead"
 )
@@ -169,7 +169,7 @@ def wait_in_op(func: Any, args: Sequence[Any], on_device: Sequence[Tensor]) -> s
     if name in _ALWAYS_WAIT:
         return _WAITS.format(name.strip("_"), _ALWAYS_WAIT[name])
     if name == compat.PACK and any(args[1] is x for x in on_device):
-        return _PACKING
+        return PACKING
     if name in _READ_THEIR_SCALAR:
         scalars = args[:2] if name.endswith("space") else args[-1:]
         reads = any(x is y for x in scalars for y in on_device)

@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 
 from ... import _tree
-from .._audit import unsupported
+from ..._core import Error
+from .._audit import source_location, unsupported
 from .._audit.control_flow import ControlFlow
 from .._audit.hazards import Hazards
+from .._audit.placement import PACKING
 from .._key import arrays
 from .._key.arguments import Call, is_plain
 from .._key.tracked_state import TrackedState
 from .._optim.adapter import Adapter, OnProblem, without_waits
 from .._optim.overflow import state_tensors
-from .._torch_compat import version_of
+from .._torch_compat import LENGTHS_ERROR, version_of
 from .exchange import Containers, Edit, Inputs, Original, Outcome, was_cut_off
 from .gradient_buffers import gather, gathered_early
 
@@ -63,7 +65,8 @@ def run(
             if adapt and call.has_arrays():
                 stack.enter_context(arrays.converted())
             made_gradients = _gradients_watched(tracked.parameters)
-            result = tracked.function(*args, **kwargs)
+            with _host_lengths_explained():
+                result = tracked.function(*args, **kwargs)
             trained = adapter.updates or made_gradients()
         gather(tracked.parameters)
 
@@ -93,6 +96,18 @@ def run(
         gathered,
         hazards.recorder.version_handles(_our_own(tracked)) if hazards else [],
     )
+
+
+@contextlib.contextmanager
+def _host_lengths_explained() -> Iterator[None]:
+    """PyTorch would blame the user for lengths on the GPU, to which we moved them."""
+    try:
+        yield
+    except RuntimeError as error:
+        if LENGTHS_ERROR not in str(error):
+            raise
+        where = source_location.source_of(error)
+        raise Error(f"{where}: tensor arguments are moved to the GPU, and {PACKING}") from error
 
 
 def _gradients_watched(parameters: Sequence[Tensor]) -> Callable[[], bool]:
