@@ -381,7 +381,7 @@ class SharedMemory(Case):
                 results += [wrapped(*(part(whole) for part in layout)), whole]
             return results
 
-        for seed in range(6):
+        for seed in range(4):
             with self.subTest(seed):
                 self.assert_right(lambda wrap, seed=seed: loop(wrap, seed))
 

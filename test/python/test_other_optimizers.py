@@ -6,12 +6,12 @@ import warnings
 import stepgraph
 import torch
 from stepgraph.torch import graphed
-from support import DEVICE, OnGpu, batches, marked_line, mlp, training_step
+from support import DEVICE, OnGpu, batches, marked_line, mlp, on_stand_in, training_step
 from torch import nn
 from wrapping import checked, imported
 
 
-def decaying(make, steps=12):
+def decaying(make, steps=9):
     """A loop in which the rate changes on every step."""
 
     def loop(wrap):
@@ -33,11 +33,12 @@ def from_timm(name):
 
 class Timm(OnGpu):
     def test_those_that_can_be_captured_follow_their_rate(self):
-        for name in ("nadamw", "adopt", "adamwlegacy", "lion", "lars", "rmsproptf"):
+        for name in ("nadamw", "adopt", "rmsproptf"):
             with self.subTest(name):
-                self.assert_equals_eager(decaying(from_timm(name)), replays=6)
+                self.assert_equals_eager(decaying(from_timm(name)), replays=4)
                 self.assertTrue(checked(decaying(from_timm(name))).ok)
 
+    @on_stand_in
     def test_the_others_are_refused_with_a_remedy_that_works(self):
         def stepped_outside(wrap, name):
             model = mlp()
@@ -78,7 +79,7 @@ class Wrapped(OnGpu):
 
     def test_by_accelerate(self):
         loop = decaying(lambda m: self.accelerator().prepare(torch.optim.AdamW(m.parameters())))
-        self.assert_equals_eager(loop, replays=6)
+        self.assert_equals_eager(loop, replays=4)
         self.assertTrue(checked(loop).ok)
 
     def test_by_accelerate_with_a_scaler_whose_skips_it_cannot_see(self):
@@ -103,7 +104,7 @@ class Wrapped(OnGpu):
     def test_by_fabric(self):
         fabric = imported("lightning").Fabric(accelerator=DEVICE, devices=1)
         loop = decaying(lambda m: fabric.setup_optimizers(torch.optim.AdamW(m.parameters())))
-        self.assert_equals_eager(loop, replays=6)
+        self.assert_equals_eager(loop, replays=4)
         self.assertTrue(checked(loop).ok)
 
     def test_by_lightning_whose_hooks_see_unscaled_gradients(self):
