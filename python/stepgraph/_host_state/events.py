@@ -27,6 +27,7 @@ class Follower(Protocol):
 
 class Listener(Protocol):
     followers: dict[FrameType, Any]
+    ignored: set[int]  # The ids of code that is never followed. Most calls in an audit are of such.
 
     def enter(self, frame: FrameType) -> Follower | None: ...
     def lose_track(self, why: str) -> None: ...
@@ -69,10 +70,10 @@ if sys.version_info >= (3, 12):
                 return False
             tool = self._id = free[0]
             _monitoring.use_tool_id(tool, "stepgraph")
-            callbacks: dict[int, Callable[..., None]] = {
+            callbacks: dict[int, Callable[..., object]] = {
                 _EVENTS.PY_START: self._enter,
                 _EVENTS.PY_RESUME: self._enter,
-                _EVENTS.PY_THROW: self._enter,
+                _EVENTS.PY_THROW: self._throw,
                 _EVENTS.PY_RETURN: self._leave,
                 _EVENTS.PY_YIELD: self._leave,
                 _EVENTS.PY_UNWIND: self._unwind,
@@ -90,9 +91,18 @@ if sys.version_info >= (3, 12):
             _monitoring.free_tool_id(tool)
             self._id = None
 
-        def _enter(self, code: CodeType, *_: object) -> None:
+        def _enter(self, code: CodeType, offset: int) -> object:
             listener = self._listeners.get(threading.get_ident())
-            follower = listener and listener.enter(sys._getframe(1))
+            if listener and id(code) in listener.ignored:
+                return _monitoring.DISABLE
+            self._follow(listener, sys._getframe(1))
+            return None
+
+        def _throw(self, *_: object) -> None:
+            self._follow(self._listeners.get(threading.get_ident()), sys._getframe(1))
+
+        def _follow(self, listener: Listener | None, frame: FrameType) -> None:
+            follower, code = listener and listener.enter(frame), frame.f_code
             if follower and follower.wants_instructions and id(code) not in self._codes:
                 assert self._id is not None
                 self._codes[id(code)] = code
@@ -103,10 +113,11 @@ if sys.version_info >= (3, 12):
             if listener and (follower := listener.followers.get(sys._getframe(1))):
                 follower.before(offset)
 
-        def _leave(self, code: CodeType, offset: int, result: object) -> None:
+        def _leave(self, code: CodeType, offset: int, result: object) -> object:
             listener = self._listeners.get(threading.get_ident())
             if listener and (follower := listener.followers.get(sys._getframe(1))):
                 follower.leave(result)
+            return _monitoring.DISABLE if listener and id(code) in listener.ignored else None
 
         def _unwind(self, *_: object) -> None:
             listener = self._listeners.get(threading.get_ident())
@@ -126,6 +137,7 @@ else:
             self.other: Any = sys.gettrace()
             self.ours = self._enter
             self._listener = listener
+            self._ignored = listener.ignored
 
         def _hand_on(self, other: Any, frame: FrameType, event: str, value: object) -> Any:
             result = other(frame, event, value)
@@ -135,7 +147,7 @@ else:
             return result
 
         def _enter(self, frame: FrameType, event: str, value: object) -> Any:
-            follower = self._listener.enter(frame)
+            follower = None if id(frame.f_code) in self._ignored else self._listener.enter(frame)
             other = self.other and self._hand_on(self.other, frame, event, value)
             return other if follower is None else self._follow(frame, follower, other)
 

@@ -289,6 +289,7 @@ class Tracer:
         self.accesses = Accesses(Footprint(framework.is_managed))
         self.accesses.footprint.position = self._position
         self.followers: dict[FrameType, Frame] = {}
+        self.ignored: set[int] = set()
         self.current: Frame | None = None
         self.is_silent = False
         self._is_collecting = False
@@ -302,6 +303,7 @@ class Tracer:
         known = self._roles.get(id(frame.f_code))
         role = known[0] if known else self._learn_role(frame)
         if role is Role.OURS:
+            self.ignored.add(id(frame.f_code))
             return None
         needs_caller = role in (Role.SUPPORT, Role.RELAY) and frame.f_code is not _start.__code__
         if needs_caller and frame.f_back not in self.followers:
@@ -325,7 +327,7 @@ class Tracer:
             role = Role.SILENT
         elif given := self._framework.role_of(module, code.co_name):
             role = given
-        elif package == _OUR_PACKAGE:
+        elif package == _OUR_PACKAGE or module.startswith("namedtuple_"):  # Their `__new__`.
             role = Role.OURS
         else:
             role = Role.SUPPORT if package in sys.stdlib_module_names else Role.STEP
