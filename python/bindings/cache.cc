@@ -24,7 +24,7 @@ struct Replayable : internal::Policy::Payload {
 
 void PrintInPython(std::string_view line, std::vector<std::string>& warnings) {
   if (line.starts_with(Name(CacheEvent::Kind::kWarning))) {
-    warnings.push_back(internal::Printable(line.substr(line.find(' ') + 1)));
+    warnings.emplace_back(line);
     return;
   }
   const std::string text = "stepgraph: " + internal::Printable(line);

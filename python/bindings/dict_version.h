@@ -15,7 +15,7 @@ class DictVersion {
   DictVersion(const DictVersion&) = delete;
   DictVersion& operator=(const DictVersion&) = delete;
 
-  std::uint64_t now() const { return *number_; }
+  const std::uint64_t& now() const { return *number_; }
 
  private:
   nb::handle dict_;

@@ -50,9 +50,18 @@ nb::object ContentsOf(nb::handle container) {
   return Checked(PyList_AsTuple(contents.ptr()));
 }
 
+// What a descriptor in C gives, such as that of a slot. Null if that is empty.
+nb::object FieldOf(nb::handle owner, nb::handle descriptor) {
+  PyObject* const value =
+      Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), owner.ptr(), owner.type().ptr());
+  if (value != nullptr || PyErr_ExceptionMatches(PyExc_AttributeError) == 0) return Checked(value);
+  PyErr_Clear();
+  return {};
+}
+
 // One thing about a holder, with the value that it had when it was added.
 struct Probe {
-  enum class Kind : std::uint8_t { kItem, kCell, kSize, kContents, kCall };
+  enum class Kind : std::uint8_t { kItem, kSize, kContents, kCell, kClass, kField, kCall };
 
   Probe(Kind kind, nb::object holder, nb::object key, int label)
       : kind(kind), label(label), holder(std::move(holder)), key(std::move(key)), value(Read()) {}
@@ -68,13 +77,20 @@ struct Probe {
                                                    : static_cast<Py_ssize_t>(nb::len(holder)));
       case Kind::kContents:
         return ContentsOf(holder);
+      case Kind::kClass:
+        return nb::borrow(holder.type());
+      case Kind::kField:
+        return FieldOf(holder, key);
       case Kind::kCall:
         break;
     }
     return Checked(PyObject_CallNoArgs(holder.ptr()));
   }
 
+  bool ChangesWithDict() const { return kind <= Kind::kContents && PyDict_Check(holder.ptr()); }
+
   bool Holds() const {
+    if (kind == Kind::kClass) return holder.type().is(value);
     if (kind != Kind::kContents || !PyList_Check(holder.ptr()))
       return Same(value.ptr(), Read().ptr());
     const Py_ssize_t size = PyTuple_GET_SIZE(value.ptr());
@@ -93,11 +109,36 @@ struct Probe {
 
 // The probes of one dict, which need not be read while its version stays the same.
 struct DictProbes {
-  explicit DictProbes(nb::handle dict) : version(dict), held_at(version.now()) {}
+  explicit DictProbes(nb::handle dict) : version(dict) {}
 
   DictVersion version;
-  std::uint64_t held_at;  // The latest version at which all of them held.
   std::vector<Probe> probes;
+};
+
+// Kept apart from the probes, so that the usual check reads little memory.
+struct HeldAt {
+  const std::uint64_t* now;
+  std::uint64_t then;  // The latest version at which all of the dict's probes held.
+};
+
+// A method in C that takes no arguments and returns an address. There is one for each parameter,
+// so it is called directly, and its result is compared as a number.
+struct Address {
+  Address(nb::object bound, int label) : method(std::move(bound)), label(label), value(Read()) {}
+
+  void* Read() const {
+    PyObject* const function = method.ptr();
+    const bool direct =
+        PyCFunction_Check(function) && PyCFunction_GET_FLAGS(function) == METH_NOARGS;
+    const nb::object address =
+        Checked(direct ? PyCFunction_GET_FUNCTION(function)(PyCFunction_GET_SELF(function), nullptr)
+                       : PyObject_CallNoArgs(function));
+    return PyLong_AsVoidPtr(address.ptr());
+  }
+
+  nb::object method;
+  int label;
+  void* value;
 };
 
 // Whether a module is training, as of a version of its attributes.
@@ -146,10 +187,16 @@ class Watch {
   void AddItem(const nb::dict& dict, const nb::object& key, int label) {
     Add({Probe::Kind::kItem, dict, key, label});
   }
+  void AddField(const nb::object& owner, const nb::object& descriptor, int label) {
+    if (Py_TYPE(descriptor.ptr())->tp_descr_get == nullptr) throw nb::type_error("no descriptor");
+    Add({Probe::Kind::kField, owner, descriptor, label});
+  }
   template <Probe::Kind kKind>
   void AddWhole(const nb::object& holder, int label) {
     Add({kKind, holder, {}, label});
   }
+
+  void AddAddress(const nb::object& method, int label) { addresses_.emplace_back(method, label); }
 
   // The labels of all that has changed.
   nb::list Changes() {
@@ -161,12 +208,25 @@ class Watch {
       }
       return labels.size() == before;
     };
-    for (DictProbes& dict : dicts_) {
-      const std::uint64_t version = dict.version.now();
-      if (version != dict.held_at && all_hold(dict.probes)) dict.held_at = version;
+    for (std::size_t i = 0; i < versions_.size(); ++i) {
+      const std::uint64_t version = *versions_[i].now;
+      if (version != versions_[i].then && all_hold(dicts_[i].probes)) versions_[i].then = version;
     }
     all_hold(others_);
+    for (const Address& address : addresses_) {
+      if (address.Read() != address.value) labels.append(address.label);
+    }
     return labels;
+  }
+
+  // Takes the present values as those to compare with from now on.
+  void Accept() {
+    for (std::size_t i = 0; i < versions_.size(); ++i) {
+      if (*versions_[i].now == versions_[i].then) continue;
+      for (Probe& probe : dicts_[i].probes) probe.value = probe.Read();
+    }
+    for (Probe& probe : others_) probe.value = probe.Read();
+    for (Address& address : addresses_) address.value = address.Read();
   }
 
   void AddModule(const nb::dict& attributes) { modules_.emplace_back(attributes); }
@@ -202,6 +262,7 @@ class Watch {
     };
     for (const DictProbes& dict : dicts_) hold(dict.probes);
     hold(others_);
+    for (const Address& address : addresses_) held.push_back(address.method);
     for (const ModuleMode& mode : modules_) held.push_back(mode.attributes);
     for (const auto& [parameter, buffer] : parameters_)
       held.insert(held.end(), {parameter, buffer});
@@ -210,18 +271,23 @@ class Watch {
 
  private:
   void Add(Probe probe) {
-    if (!PyDict_Check(probe.holder.ptr())) {
+    if (!probe.ChangesWithDict()) {
       others_.push_back(std::move(probe));
       return;
     }
     DictProbes*& dict = by_dict_[probe.holder.ptr()];
-    if (dict == nullptr) dict = &dicts_.emplace_back(probe.holder);
+    if (dict == nullptr) {
+      dict = &dicts_.emplace_back(probe.holder);
+      versions_.push_back({&dict->version.now(), dict->version.now()});
+    }
     dict->probes.push_back(std::move(probe));
   }
 
   std::deque<DictProbes> dicts_;
+  std::vector<HeldAt> versions_;  // One for each of dicts_.
   std::unordered_map<PyObject*, DictProbes*> by_dict_;
   std::vector<Probe> others_;
+  std::vector<Address> addresses_;
   std::deque<ModuleMode> modules_;
   std::vector<std::pair<nb::object, nb::list>> parameters_;
   std::string flags_;
@@ -245,11 +311,15 @@ void BindWatch(nb::module_& module) {
   nb::class_<Watch>(module, "Watch", nb::type_slots(kSlots.data()))
       .def(nb::init<>())
       .def("add_item", &Watch::AddItem)
+      .def("add_field", &Watch::AddField)
+      .def("add_class", &Watch::AddWhole<Probe::Kind::kClass>)
       .def("add_cell", &Watch::AddWhole<Probe::Kind::kCell>)
       .def("add_size", &Watch::AddWhole<Probe::Kind::kSize>)
       .def("add_contents", &Watch::AddWhole<Probe::Kind::kContents>)
       .def("add_call", &Watch::AddWhole<Probe::Kind::kCall>)
+      .def("add_address", &Watch::AddAddress)
       .def("changes", &Watch::Changes)
+      .def("accept", &Watch::Accept)
       .def("add_module", &Watch::AddModule)
       .def("add_parameter", &Watch::AddParameter)
       .def("flags", &Watch::Flags);

@@ -29,4 +29,4 @@ def issue(messages: list[str]) -> None:
         frame = frame.f_back
     file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
     for message in messages:
-        warnings.warn_explicit(f"stepgraph, {message}", Warning, file, frame.f_lineno, module)
+        warnings.warn_explicit(f"stepgraph: {message}", Warning, file, frame.f_lineno, module)
