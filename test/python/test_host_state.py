@@ -3,6 +3,7 @@
 import array
 import collections
 import contextvars
+import copy
 import dataclasses
 import functools
 import io
@@ -10,6 +11,7 @@ import itertools
 import logging
 import operator
 import os
+import queue
 import random
 import subprocess
 import sys
@@ -77,6 +79,13 @@ class Slotted:
     __slots__ = ("value",)
 
 
+def matches_one(box):
+    match box:
+        case Box(value=1):
+            return True
+    return False
+
+
 class Reads(unittest.TestCase):
     def assert_noticed(self, step, change):
         replayed = Replayed(step)
@@ -117,6 +126,10 @@ class Reads(unittest.TestCase):
             lambda box: weakref.ref(box)().value,
             lambda box: max(0, box.value, *[x for x in range(1)]),
             lambda box: dict(**vars(box)),
+            lambda box: copy.copy(box).value,
+            lambda box: copy.deepcopy([box])[0].value,
+            lambda box: "{0.value}".format(box),  # noqa: UP030, UP032
+            matches_one,
         ):
             with self.subTest(line=read.__code__.co_firstlineno):
                 self.assert_attribute_noticed(read)
@@ -192,6 +205,40 @@ class Reads(unittest.TestCase):
         self.assert_noticed(lambda: settings().value, lambda: setattr(settings(), "value", 2))
         self.addCleanup(os.environ.pop, "A_SWITCH")
         self.assert_noticed(lambda: os.getenv("A_SWITCH"), lambda: os.environ.update(A_SWITCH="1"))
+
+    def test_views_orders_and_comparisons(self):
+        table, space = collections.OrderedDict(a=1, b=2), types.SimpleNamespace(value=1)
+        proxy, view, boxes = types.MappingProxyType(table), table.values(), [Box(value=1)]
+        for read, change in (
+            (lambda: proxy["a"], lambda: table.update(a=3)),
+            (lambda: sum(view), lambda: table.update(a=4)),
+            (lambda: list(table), lambda: table.move_to_end("a")),
+            (lambda: space == types.SimpleNamespace(value=1), lambda: vars(space).clear()),
+            (
+                lambda: sum(map(operator.attrgetter("value"), boxes)),
+                lambda: vars(boxes[0]).update(value=2),
+            ),
+        ):
+            with self.subTest(line=read.__code__.co_firstlineno):
+                self.assert_noticed(read, change)
+
+    def test_definitions_that_change_in_place(self):
+        def scale(factor=1, *, offset=0):
+            return factor + offset
+
+        class Other(Box):
+            value = 2
+
+        bound, box = functools.partial(scale, offset=1), type("Some", (Box,), {"value": 1})()
+        for read, change in (
+            (lambda: scale(), lambda: setattr(scale, "__defaults__", (2,))),
+            (lambda: scale(), lambda: scale.__kwdefaults__.update(offset=2)),
+            (lambda: bound(), lambda: bound.keywords.update(offset=5)),
+            (scale, lambda: setattr(scale, "__code__", (lambda factor, *, offset: 0).__code__)),
+            (lambda: box.value, lambda: setattr(box, "__class__", Other)),
+        ):
+            with self.subTest(line=change.__code__.co_firstlineno):
+                self.assert_noticed(read, change)
 
     def test_the_right_one_of_two_closures(self):
         def make():
@@ -290,6 +337,28 @@ class Writes(unittest.TestCase):
 
         self.assertEqual(self.run_both(make).replays, 28)
 
+    def test_containers_that_the_step_fills_before_it_reads_them(self):
+        def make():
+            box, calls = Box(rows=[], table={"kept": 1}, hooks={}), itertools.count()
+
+            def step():
+                box.rows.clear()
+                box.rows.append(Box(value=2))
+                box.table["new"] = box.hooks["passing"] = box.rows[0]
+                sizes = len(list(box.table.values())), len(list(box.hooks))
+                del box.hooks["passing"]
+                return sizes
+
+            def look():
+                seen = len(box.rows), list(box.table), list(box.hooks)
+                box.rows.append(None)
+                box.table.update({"late": 1} if next(calls) == 15 else {})
+                return seen
+
+            return step, look
+
+        self.assertEqual(self.run_both(make).replays, 26)
+
     def test_a_cycle_gets_a_graph_for_each_value(self):
         def make():
             box = Box(phase=0)
@@ -318,8 +387,9 @@ class Writes(unittest.TestCase):
                 box.notes["seen"].append(box.cache.setdefault("size", 3))
                 box.notes = collections.defaultdict(list)
                 box.depth.pop()
+                box.scratch = Box(tokens=[Box(text="a")])
 
-            return step, lambda: repr(vars(box))
+            return step, lambda: repr(vars(box) | {"scratch": box.scratch.tokens[0].text})
 
         self.assertEqual(self.run_both(make).replays, 28)
 
@@ -332,12 +402,13 @@ class Writes(unittest.TestCase):
         def count_and_branch(state):
             state.count += 1; return state.count % 100  # noqa: E702  # fmt: skip
 
-        ticks, coin = itertools.count(), random.Random(0)
+        ticks, coin, work = itertools.count(), random.Random(0), queue.SimpleQueue()
         for act, words in (
             (count_and_branch, "state.count changed again and again"),
             (lambda state: setattr(state, "last", object()), "stores another value in state.last"),
             (lambda state: setattr(state, "last", [state.last]), "changes state.last and depends"),
             (lambda state: next(ticks), "advances the iterator ticks"),
+            (lambda state: work.put(1), "writes work, a file or a queue"),
             (lambda state: coin.random(), "draws from coin"),
             (lambda state: random.choice("ab"), "draws from random"),
         ):

@@ -10,6 +10,10 @@ import functools
 import gc
 import io
 import operator
+import queue
+import re
+import socket
+import sys
 import threading
 import types
 import weakref
@@ -18,8 +22,17 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from . import places
-from .footprint import Footprint, Touch
-from .places import CONTAINERS, ClassAttribute, Contents, Element, Item, Place
+from .footprint import Footprint, Touch, is_library
+from .places import (
+    CONTAINERS,
+    ClassAttribute,
+    Contents,
+    Element,
+    Item,
+    Place,
+    attributes_of,
+    can_change,
+)
 from .values import (
     AWAITED,
     MISSING,
@@ -31,13 +44,18 @@ from .values import (
     is_tensor_class,
 )
 
-_IMMUTABLE_CLASS, _CLASS_ON_HEAP = 1 << 8, 1 << 9  # In `__flags__`.
 _ATTRIBUTE = "{holder}.{key}"
 _SEQUENCES = (list, collections.deque)
 _UNBOUND_IN_C = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 _CACHED_FUNCTION = type(functools.cache(len))
 _TUPLE_FIELD = type(vars(collections.namedtuple("_", "field"))["field"])
+_FIELDS_OF_FUNCTION = [vars(FunctionType)[name] for name in ("__code__", "__defaults__")]
+_STREAMS = (io.IOBase, queue.SimpleQueue, socket.socket)
+# Methods in C that read all of an object's attributes, as for a copy.
+_INSPECTING = ("__reduce_ex__", "__reduce__", "__getstate__", "__eq__", "__ne__", "__repr__")
+_DEEPEST_INSPECTION = 3
+_NAMES_ATTRIBUTE = re.compile(r"{\w*\.")  # In a format.
 _SHAPE_OF_ARRAY = ("shape", "ndim", "size", "dtype")
 
 
@@ -61,18 +79,6 @@ def plainly(value: Any) -> Any:
     if type(value) is not Count:
         return value
     return int(value) if value.is_known else UNKNOWN
-
-
-def _can_change(kind: type) -> bool:
-    return kind.__flags__ & (_IMMUTABLE_CLASS | _CLASS_ON_HEAP) == _CLASS_ON_HEAP
-
-
-def _attributes_of(owner: object) -> dict[str, Any] | None:
-    try:
-        attributes = object.__getattribute__(owner, "__dict__")
-    except (AttributeError, TypeError):
-        return None
-    return attributes if is_a(attributes, dict) else None
 
 
 class Accesses:
@@ -99,6 +105,8 @@ class Accesses:
         if touch := self.footprint.touch(kind, holder, key, name, label):
             touch.added += type(value) is Count and value.touch is touch
             touch.writes += 1
+            if kind is Item and not touch.reads and is_plain(key):
+                self.footprint.overwritten.setdefault(id(holder), {})[key] = None
 
     # Attributes.
 
@@ -108,7 +116,7 @@ class Accesses:
         if kind is OneOf:
             return OneOf(self.attribute(each, name) for each in owner.values)
         if owner is UNKNOWN or is_plain_class(kind):
-            return UNKNOWN
+            return MethodType(str.format, owner) if kind is str and name == "format" else UNKNOWN
         if type(name) is not str:
             return self._every_attribute(owner)
         if kind in weakref.ProxyTypes:
@@ -126,6 +134,8 @@ class Accesses:
                 return UNKNOWN
         elif owner_name is None and kind.__weakrefoffset__:
             self.footprint.strangers[id(owner)] = weakref.ref(owner)
+        elif owner_name is not None and touches:
+            self.footprint.read(places.Class, owner, None, owner_name)
         if not hasattr(type(found), "__set__"):
             value = self._of_instance(owner, name, owner_name)
             if value is not MISSING:
@@ -161,7 +171,7 @@ class Accesses:
             # The store will come, but by then the number has lost its note.
             if type(value) is Count:
                 place = value.touch.place
-                holds = place.holder is owner or place.holder is _attributes_of(owner)
+                holds = place.holder is owner or place.holder is attributes_of(owner)
                 value.touch.added += holds and (place.key is found or place.key == name)
         elif issubclass(kind, type):
             self._in_classes.clear()
@@ -172,7 +182,7 @@ class Accesses:
             pass  # A property is followed, and state in C cannot be.
         elif issubclass(kind, threading.local):
             self.store(places.ThreadAttribute, owner, name, owner_name, value)
-        elif (attributes := _attributes_of(owner)) is not None:
+        elif (attributes := attributes_of(owner)) is not None:
             self.store(Item, attributes, name, owner_name, value, _ATTRIBUTE)
         return UNKNOWN
 
@@ -183,7 +193,7 @@ class Accesses:
         bases, found, touches = kind.__mro__, MISSING, []
         for base in bases[bases.index(after) + 1 if after in bases else 0 :]:
             found = places.class_dict(base).get(name, MISSING)
-            if _can_change(base):
+            if can_change(base):
                 touch = self.footprint.touch(ClassAttribute, base, name, base.__name__)
                 touches += [touch] if touch else []
             if found is not MISSING:
@@ -211,7 +221,7 @@ class Accesses:
     def _of_instance(self, owner: object, name: str, owner_name: str | None) -> Any:
         if owner_name is not None and is_a(owner, threading.local):
             return self.load(places.ThreadAttribute, owner, name, owner_name)
-        attributes = _attributes_of(owner) if type(owner).__dictoffset__ else None
+        attributes = attributes_of(owner) if type(owner).__dictoffset__ else None
         if attributes is None:
             return MISSING
         if owner_name is None:
@@ -241,14 +251,14 @@ class Accesses:
         if name == "__class__":
             return type(owner)
         if name == "__dict__":
-            attributes = places.class_dict(owner) if is_a(owner, type) else _attributes_of(owner)
+            attributes = places.class_dict(owner) if is_a(owner, type) else attributes_of(owner)
             if owner_name is not None:
                 footprint.reach(attributes, f"vars({owner_name})")
             return UNKNOWN if attributes is None else attributes
         if type(descriptor) is _TUPLE_FIELD:
             return descriptor.__get__(owner)
         if type(descriptor) is types.MemberDescriptorType:
-            if owner_name is not None and _can_change(descriptor.__objclass__):
+            if owner_name is not None and can_change(descriptor.__objclass__):
                 return self.load(places.Slot, owner, descriptor, owner_name)
             return places.Slot(owner, descriptor).get()
         if name not in _SHAPE_OF_ARRAY:
@@ -260,14 +270,36 @@ class Accesses:
         owner_name = self.footprint.name_of(owner)
         if owner_name is not None:
             classes = owner.__mro__ if is_a(owner, type) else type(owner).__mro__
-            names = [name for kind in filter(_can_change, classes) for name in vars(kind)]
-            if (attributes := _attributes_of(owner)) is not None:
+            names = [name for kind in filter(can_change, classes) for name in vars(kind)]
+            if (attributes := attributes_of(owner)) is not None:
                 self.footprint.read(places.Size, attributes, None, f"vars({owner_name})")
                 names += attributes
             for name in names:
                 if type(name) is str and not name.startswith("__"):
                     self.attribute(owner, name)
         return UNKNOWN
+
+    def inspect(self, owner: Any, depth: int = _DEEPEST_INSPECTION) -> None:
+        """Code in C may read any of the object's own attributes, and theirs in turn."""
+        footprint = self.footprint
+        footprint.use(owner)
+        name = footprint.name_of(owner)
+        if name is None or is_a(owner, (type, ModuleType)) or is_tensor_class(type(owner)):
+            return
+        values = [self.load(places.Slot, owner, slot, name) for slot in places.slots_of(owner)]
+        if (attributes := attributes_of(owner)) is not None:
+            footprint.read(places.Size, attributes, None, f"vars({name})")
+            values += [self.load(Item, attributes, key, name, _ATTRIBUTE) for key in attributes]
+        for value in values if depth else ():
+            self.inspect(value, depth - 1)
+
+    def compared(self, value: Any) -> None:
+        """A class in C may compare by attributes, as `SimpleNamespace` does."""
+        self.footprint.use(value)
+        if id(value) in self.footprint.outside:
+            method = self._look_up(type(value), "__eq__")[0]
+            if method is not object.__eq__ and type(method) is not FunctionType:
+                self.inspect(value)
 
     def _behind(self, proxy: Any) -> Any:
         try:
@@ -331,7 +363,8 @@ class Accesses:
     def measure(self, kind: type[places.Size], value: Any) -> Any:
         """For `len`, and for a test of truth."""
         name = self.footprint.name_of(value)
-        if name is None or not is_a(value, CONTAINERS) or self._is_appended_to(value):
+        grown = self._is_appended_to(value) or id(value) in self.footprint.overwritten
+        if name is None or not is_a(value, CONTAINERS) or grown:
             self.footprint.use(None if is_a(value, tuple) else value)
         else:
             self.footprint.read(kind, value, None, name)
@@ -376,10 +409,12 @@ class Accesses:
         kind: type = type(function)
         if kind is FunctionType:
             self.called = function
+            self._read_definition(function)
             return AWAITED
         if kind is MethodType:
             return self.call(function.__func__, (function.__self__, *args))
         if kind is functools.partial:
+            self.footprint.use(function.keywords)
             return self.call(function.func, (*function.args, *args))
         if args and (builtin := _BUILTINS.get(id(function))):
             try:
@@ -409,9 +444,24 @@ class Accesses:
         result = self._use(args)
         return AWAITED if function is UNKNOWN or kind is OneOf else result
 
+    def _read_definition(self, function: FunctionType) -> None:
+        """A notebook that reloads a user's module puts the new code into the old functions."""
+        name = self.footprint.name_of(function)
+        if name is not None and not is_library(function.__code__):
+            for field in _FIELDS_OF_FUNCTION:
+                self.footprint.read(places.Slot, function, field, name)
+            self.footprint.reach(function.__kwdefaults__, f"{name}.__kwdefaults__")
+            self.footprint.use(function.__kwdefaults__)
+
     def _use(self, values: Sequence[object]) -> Any:
+        """They are handed to code in C."""
         for value in values:
             self.footprint.use(value)
+            name = self.footprint.name_of(value)
+            if name and is_a(value, _STREAMS) and value not in (sys.stdout, sys.stderr):
+                self.footprint.find(f"the step reads or writes {name}, a file or a queue", name)
+        for getter in (value for value in values if type(value) is operator.attrgetter):
+            self.call(getter, [self._among(values)])  # As `map` and `sorted` will.
         return self._among(values)
 
     def _among(self, values: Sequence[Any]) -> Any:
@@ -434,6 +484,11 @@ class Accesses:
             return self.attribute(owner, args[0], raw=True)
         if args and method in ("__setattr__", "__delattr__"):
             return self.store_attribute(owner, *args[:2], raw=True)
+        if method in _INSPECTING:
+            self.inspect(owner, 0 if "reduce" in method else _DEEPEST_INSPECTION)
+        if method == "format" and type(owner) is str and _NAMES_ATTRIBUTE.search(owner):
+            for argument in args:
+                self.inspect(argument)
         name = self.footprint.name_of(owner)
         if args and is_a(owner, CONTAINERS):
             if method == "__getitem__":
@@ -452,6 +507,11 @@ class Accesses:
                     touch.added += 1
                     touch.writes += 1
                 return UNKNOWN
+        if method == "clear" and name is not None and is_a(owner, CONTAINERS):
+            if touch := self.footprint.touch(Contents, owner, None, name):
+                touch.writes += 1
+                self.footprint.cleared.add(id(owner))
+            return UNKNOWN
         if name is not None and is_a(owner, contextvars.ContextVar):
             value = self.load(places.ContextValue, owner, None, name)
             return value if method == "get" and value is not MISSING else UNKNOWN

@@ -57,6 +57,7 @@ _ACTIONS = {
     "STORE_SUBSCR": ("store_item", 3),
     "DELETE_SUBSCR": ("delete_item", 2),
     "CONTAINS_OP": ("contains", 2),
+    "COMPARE_OP": ("compare", 2),
     "GET_ITER": ("iterate", 1),
     "IMPORT_NAME": ("import_module", 2),
     "IMPORT_FROM": ("import_from", 1),
@@ -115,6 +116,8 @@ def _translate(each: dis.Instruction, code: CodeType) -> tuple[str, int, Any]:
         return _of_call(each)
     if name == "CALL_FUNCTION_EX":
         return "call_unpacked", 1 - effect, None
+    if name == "MATCH_CLASS":
+        return "match_class", 3, (UNKNOWN,) * (3 + effect)
     if name == "PUSH_NULL":
         return "push", 0, (NULL,)
     if name in _SHUFFLES:

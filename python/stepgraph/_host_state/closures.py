@@ -35,7 +35,7 @@ class Closures:
             cells = self._find(frame, called)
         # The functions that it defines share those cells, and get new ones for its own variables.
         signature = (id(code), *map(id, cells.values()))
-        if (cells or code.co_cellvars) and signature not in self._defining:
+        if (code.co_freevars or code.co_cellvars) and signature not in self._defining:
             self._defining.add(signature)
             for inner in code.co_consts:
                 if isinstance(inner, CodeType):

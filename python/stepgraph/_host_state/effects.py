@@ -4,15 +4,47 @@ import contextlib
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 from .. import _tree
+from . import places
 from .footprint import Footprint, Touch
 from .places import Contents, Place, builtin_class
-from .values import is_plain, is_tensor_class, same
+from .values import is_a, is_plain, is_tensor_class, same
 
 # Given a tensor that a capture made, it gives a function that copies what a replay has left there.
 Copier = Callable[[Any], Callable[[], object]]
+
+_MOST_COMPARED = 2000
+
+
+def _parts(value: Any) -> tuple[object, ...] | None:
+    """All that an object holds; or None, if some of it may be in C."""
+    if is_a(value, tuple):
+        return tuple(value)
+    if type(value) in places.CONTAINERS:
+        return tuple(Contents(value).get())
+    makers = (vars(kind).get("__new__") for kind in type(value).__mro__[:-1])
+    if not places.can_change(type(value)) or BuiltinFunctionType in map(type, makers):
+        return None
+    slots = (places.Slot(value, slot).get() for slot in places.slots_of(value))
+    return places.attributes_of(value), *slots
+
+
+def _alike(first: object, second: object) -> bool:
+    """Whether two calls have made equal objects, as a library does of its scratch."""
+    waiting, seen = [(first, second)], set[tuple[int, int]]()
+    while waiting and len(seen) < _MOST_COMPARED:
+        a, b = waiting.pop()
+        if same(a, b) or (id(a), id(b)) in seen:
+            continue
+        seen.add((id(a), id(b)))
+        ours, theirs = _parts(a), _parts(b)
+        if type(a) is not type(b) or ours is None or theirs is None or len(ours) != len(theirs):
+            return False
+        waiting += zip(ours, theirs, strict=True)
+    return not waiting
 
 
 class Kind(enum.Enum):
@@ -30,7 +62,9 @@ class Outline(NamedTuple):
 
     def agrees_with(self, other: "Outline") -> bool:
         return (
-            self.made == other.made and self.node == other.node and same(self.leaves, other.leaves)
+            self.made == other.made
+            and self.node == other.node
+            and _alike(self.leaves, other.leaves)
         )
 
 

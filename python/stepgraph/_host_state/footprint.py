@@ -6,8 +6,11 @@ Any other was made by the step, and only its class is of interest.
 
 import array
 import functools
+import gc
 import random
 import sys
+import sysconfig
+import types
 import weakref
 from collections.abc import Callable, Hashable
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -21,7 +24,14 @@ from .values import UNKNOWN, OneOf, is_a, is_plain, is_plain_class, is_tensor_cl
 Line = tuple[str, int]  # A file, and a line in it.
 Position = tuple[Line | None, Line | None]  # The user's innermost line, and a library's below it.
 
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
+_VIEWS_OF_DICTS: tuple[type, ...] = (
+    types.MappingProxyType,
+    *(type(view({})) for view in (dict.keys, dict.values, dict.items)),
+)
 _MOST_SEARCHED = 64  # Of a container that the step made, the items that may be outer containers.
+
+_SOME_KEY = "..."  # In a label, for a key that has no plain text.
 
 
 class Finding(NamedTuple):
@@ -34,10 +44,17 @@ class Finding(NamedTuple):
 
 def describe(position: Position) -> str:
     user, library = position
-    inner = library and f"{library[0].rpartition('-packages/')[2]}:{library[1]}"
+    file = library and library[0].rpartition("-packages/")[2].removeprefix(
+        _STANDARD_LIBRARY[0] + "/"
+    )
+    inner = library and f"{file}:{library[1]}"
     if user is None:
         return inner or "the step"
     return f"{user[0]}:{user[1]}" + (f" (in {inner})" if inner else "")
+
+
+def is_library(code: types.CodeType) -> bool:
+    return "-packages" in code.co_filename or code.co_filename.startswith(_STANDARD_LIBRARY)
 
 
 def _numpy(module: str, *names: str) -> tuple[type, ...]:
@@ -79,6 +96,8 @@ class Footprint:
         self.arrays = (array.array, bytearray, *_numpy("numpy", "ndarray"))
         self._generators = (random.Random, *_numpy("numpy.random", "RandomState", "Generator"))
         self._is_managed = is_managed
+        self.cleared: set[int] = set()  # The containers whose old contents the step has dropped.
+        self.overwritten: dict[int, dict[object, None]] = {}  # By the id of a dict: such keys.
         self._empty: set[int] = set()  # The containers that were empty when first reached.
 
     def name_of(self, value: Any) -> str | None:
@@ -126,8 +145,11 @@ class Footprint:
         elif issubclass(kind, functools.partial):
             self.reach(value.func, name)
             self.reach(value.args, f"{name}.args")
+            self.reach(value.keywords, f"{name}.keywords")
             for parameter, item in value.keywords.items():
                 self.reach(item, parameter)
+        elif issubclass(kind, _VIEWS_OF_DICTS):
+            self.reach(gc.get_referents(value)[0], name)
         elif issubclass(kind, weakref.ref):
             self.reach(weakref.ref.__call__(value), name)
 
@@ -135,10 +157,12 @@ class Footprint:
         self, kind: type[Place], holder: object, key: object, name: str, label: str = ""
     ) -> Touch | None:
         """`name` is the holder's. `label` takes the place of the usual form of the place's."""
+        if id(holder) in self.cleared:
+            return None
         identity = kind.identify(holder, key)
         touch = self.touches.get(identity)
         if touch is None and not self._is_managed(holder, key):
-            shown = key if kind is places.Slot or is_plain(key) else ...
+            shown = key if kind is places.Slot or is_plain(key) else _SOME_KEY
             label = (label or kind.label).format(holder=name, key=shown)
             touch = self.touches[identity] = Touch(kind(holder, key), label, self.position())
             if kind is not places.Contents and not issubclass(kind, places.Opaque):
@@ -158,6 +182,8 @@ class Footprint:
         if kind is OneOf:
             for candidate in value.values:
                 self.use(candidate)
+        elif issubclass(kind, _VIEWS_OF_DICTS):
+            self.use(gc.get_referents(value)[0])
         elif known is None:
             if kind in (tuple, list, dict) and len(value) <= _MOST_SEARCHED:
                 for item in value.values() if kind is dict else value:
@@ -174,17 +200,23 @@ class Footprint:
             self.read(places.RandomState, value, None, known[1])
         elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
             self.use(value.__self__)
+        elif kind is functools.partial:
+            self.use((value.func, value.args, value.keywords))
 
     def _use_container(self, container: object, name: str) -> None:
-        touch = self.touch(places.Contents, container, None, name)
+        keys = frozenset(self.overwritten.get(id(container), ()))
+        if keys and places.Contents.identify(container, None) not in self.touches:
+            touch = self.touch(places.OtherItems, container, keys, name)
+        else:
+            touch = self.touch(places.Contents, container, None, name)
         if touch is None or touch.reads:
             return
         touch.reads += 1
         items, keyed = touch.before, is_a(container, dict)
         for index, item in enumerate(items):
             if not is_plain_class(type(item)):
-                key = items[index - 1] if keyed and index % 2 else ... if keyed else index
-                self.reach(item, f"{name}[{key if is_plain(key) else ...!r}]")
+                key = items[index - 1] if keyed and index % 2 else _SOME_KEY if keyed else index
+                self.reach(item, f"{name}[{key if is_plain(key) else _SOME_KEY!r}]")
                 if is_a(item, (tuple, *CONTAINERS, *self.arrays)):
                     self.use(item)
 

@@ -72,6 +72,8 @@ class Guards:
         broken = [self._guards[n] for n in sorted(numbers) if not self._guards[n].holds()]
         for guard in filter(Guard.can_join_key, broken):
             self.join_key(guard)
+        if not broken:  # Such as an equal value, or a size where only emptiness matters.
+            self._watch.accept()
         return broken[0] if broken else None
 
     def join_key(self, guard: Guard) -> None:

@@ -2,22 +2,27 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import itertools
 import pickle
 import random
 import threading
 from collections.abc import Hashable
+from types import MemberDescriptorType
 from typing import Any
 
 from .._core import Watch
 from .values import MISSING, is_a, is_plain
 
 CONTAINERS = (dict, list, set, collections.deque)
+_IMMUTABLE_CLASS, _CLASS_ON_HEAP = 1 << 8, 1 << 9  # In `__flags__`.
 
 
 def builtin_class(container: object) -> Any:
     """The class whose methods reach a container's contents, whatever a subclass overrides."""
+    if type(container) in CONTAINERS:
+        return type(container)
     return next(kind for kind in (collections.OrderedDict, *CONTAINERS) if is_a(container, kind))
 
 
@@ -29,6 +34,24 @@ def class_dict(kind: type) -> dict[str, Any]:
     """The dict behind a class's read-only `__dict__`."""
     attributes: dict[str, Any] = gc.get_referents(type.__dict__["__dict__"].__get__(kind))[0]
     return attributes
+
+
+def can_change(kind: type) -> bool:
+    """Whether a class takes new attributes, as those that are written in Python do."""
+    return kind.__flags__ & (_IMMUTABLE_CLASS | _CLASS_ON_HEAP) == _CLASS_ON_HEAP
+
+
+def attributes_of(owner: object) -> dict[str, Any] | None:
+    try:
+        attributes = object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return attributes if is_a(attributes, dict) else None
+
+
+def slots_of(owner: object) -> list[MemberDescriptorType]:
+    defined = (x for kind in filter(can_change, type(owner).__mro__) for x in vars(kind).values())
+    return [each for each in defined if type(each) is MemberDescriptorType]
 
 
 class Place:
@@ -67,7 +90,7 @@ class Item(Place):
         return dict.get(self.holder, self.key, MISSING)
 
     def put(self, value: Any) -> None:
-        kind = dict if type(self.holder) is dict else builtin_class(self.holder)
+        kind = builtin_class(self.holder)
         if value is not MISSING:
             kind.__setitem__(self.holder, self.key, value)
         elif dict.__contains__(self.holder, self.key):
@@ -117,7 +140,7 @@ class Cell(Place):
 
 
 class Slot(Place):
-    """An attribute in `__slots__`. The key is its descriptor."""
+    """An attribute in `__slots__`, or a function's field. The key is its descriptor."""
 
     __slots__ = ()
     label = "{holder}.{key.__name__}"
@@ -132,6 +155,9 @@ class Slot(Place):
         self.key.__set__(self.holder, value)
         if value is MISSING:
             self.key.__delete__(self.holder)
+
+    def add_to(self, watch: Watch, number: int) -> None:
+        watch.add_field(self.holder, self.key, number)
 
 
 class ThreadAttribute(Place):
@@ -162,6 +188,9 @@ class ContextValue(Place):
         if value is not MISSING:
             self.holder.set(value)
 
+    def add_to(self, watch: Watch, number: int) -> None:
+        watch.add_call(functools.partial(self.holder.get, MISSING), number)
+
 
 class Element(Place):
     """One position in a list, a deque or an array of numbers."""
@@ -189,9 +218,10 @@ class Contents(Place):
     __slots__ = ()
 
     def get(self) -> Any:
-        if is_a(self.holder, dict):
-            return tuple(itertools.chain.from_iterable(dict.items(self.holder)))
-        return tuple(builtin_class(self.holder).__iter__(self.holder))
+        kind = builtin_class(self.holder)
+        if issubclass(kind, dict):
+            return tuple(itertools.chain.from_iterable(kind.items(self.holder)))
+        return tuple(kind.__iter__(self.holder))
 
     def put(self, value: Any) -> None:
         holder, kind = self.holder, builtin_class(self.holder)
@@ -203,7 +233,8 @@ class Contents(Place):
             (kind.update if kind is set else kind.extend)(holder, value)
 
     def add_to(self, watch: Watch, number: int) -> None:
-        if is_a(self.holder, (dict, list)):
+        may_move = is_a(self.holder, collections.OrderedDict) and size_of(self.holder) > 1
+        if is_a(self.holder, (dict, list)) and not may_move:  # A move leaves the version as it is.
             watch.add_contents(self.holder, number)
         else:
             super().add_to(watch, number)
@@ -229,7 +260,7 @@ class Presence(Derived):
         if is_a(self.holder, dict):
             watch.add_item(self.holder, self.key, number)
         else:
-            super().add_to(watch, number)
+            watch.add_call(functools.partial(set.__contains__, self.holder, self.key), number)
 
 
 class Size(Derived):
@@ -266,6 +297,30 @@ class Opaque(Place):
 
     __slots__ = ()
     can_be_stored = False
+
+
+class OtherItems(Opaque):
+    """A dict's contents without the entries that the step has overwritten, which `key` lists."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        items = builtin_class(self.holder).items(self.holder)
+        return tuple(part for item in items if item[0] not in self.key for part in item)
+
+    def add_to(self, watch: Watch, number: int) -> None:
+        watch.add_contents(self.holder, number)
+
+
+class Class(Opaque):
+    __slots__ = ()
+    label = "the class of {holder}"
+
+    def get(self) -> Any:
+        return type(self.holder)
+
+    def add_to(self, watch: Watch, number: int) -> None:
+        watch.add_class(self.holder, number)
 
 
 class Bytes(Opaque):

@@ -8,7 +8,7 @@ from . import places
 from .effects import Effect, effect_of
 from .footprint import Finding, Footprint, Touch, describe
 from .guards import Guard, Guards
-from .values import fits_key, is_a, same
+from .values import MISSING, fits_key, is_a, same
 
 _MOST_TRIES = 4  # Calls in which a step may do something that it did not do in the one before.
 
@@ -97,7 +97,7 @@ class Review:
             return False
         if matters and guards.is_read_by_key(identity):
             summary.left_to_key[identity] = Guard.of(touch, touch.before)
-        elif matters and not changed:
+        elif (matters and not changed) or touch.before is touch.after is MISSING:
             guards.add(Guard.of(touch, now))
             return False
         elif matters and not (identity in guards.keyed and fits_key(touch.before)):
@@ -129,6 +129,11 @@ class Review:
                 verdict.findings.append(guard.finding(what))
             else:
                 once.append(guard)
+        if self.actions:  # A graph repeats what the step may no longer do.
+            gone = (
+                last.effects[identity][1] for identity in last.effects.keys() - now.effects.keys()
+            )
+            once += [guard for guard in gone if not guards.is_excused(guard.label)]
         self._tries = self._tries + 1 if once else 0
         if self._tries >= _MOST_TRIES:
             what = f"the step changes another place on each call, now {once[0].label}"

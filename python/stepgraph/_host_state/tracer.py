@@ -10,7 +10,6 @@ import gc
 import importlib.util
 import operator
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
@@ -19,13 +18,12 @@ from typing import Any, NamedTuple, TypeVar
 from . import bytecode, events, places
 from .accesses import Accesses, Count, plainly
 from .closures import Cells
-from .footprint import Footprint, Line, Position
+from .footprint import Footprint, Line, Position, is_library
 from .values import AWAITED, MISSING, NULL, UNKNOWN, is_a
 
 T = TypeVar("T")
 Results = tuple[Any, ...]
 
-_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
 _OUR_PACKAGE = __name__.partition(".")[0]
 # What these do is reporting or loading, and no part of training. tqdm branches on its own counter.
 _REPORTING = ("logging", "warnings", "_py_warnings", "tqdm", "importlib", "bdb", "pdb")
@@ -46,10 +44,6 @@ class Framework(NamedTuple):
 
     role_of: Callable[[str, str], Role | None] = lambda module, function: None
     is_managed: Callable[[object, object], bool] = lambda holder, key: False
-
-
-def _is_library(code: CodeType) -> bool:
-    return "-packages" in code.co_filename or code.co_filename.startswith(_STANDARD_LIBRARY)
 
 
 def _runs_when_freed(code: CodeType, module: str) -> bool:
@@ -131,6 +125,15 @@ class Frame:
     def use(self, results: Results, *operands: object) -> Results:
         for operand in operands:
             self._accesses.footprint.use(operand)
+        return results
+
+    def compare(self, _: None, *operands: object) -> Results:
+        for operand in operands:
+            self._accesses.compared(operand)
+        return (UNKNOWN,)
+
+    def match_class(self, results: Results, subject: object, *_: object) -> Results:
+        self._accesses.inspect(subject)
         return results
 
     def shuffle(self, order: tuple[int, ...], *operands: object) -> Iterable[object]:
@@ -309,7 +312,11 @@ class Tracer:
         if needs_caller and frame.f_back not in self.followers:
             return None
         self.is_silent = role is Role.SILENT
-        follower = self.followers[frame] = Frame(self, frame, role)
+        try:
+            follower = self.followers[frame] = Frame(self, frame, role)
+        except Exception as error:
+            self.lose_track(f"{type(error).__name__}: {error}")
+            return None
         return follower
 
     def note_collection(self, phase: str, details: object) -> None:
@@ -340,7 +347,7 @@ class Tracer:
         while frame is not None and frame.f_code is not _start.__code__:
             follower = self.followers.get(frame)
             if follower and follower.wants_instructions:
-                if not _is_library(frame.f_code):
+                if not is_library(frame.f_code):
                     return (frame.f_code.co_filename, frame.f_lineno), library
                 library = library or (frame.f_code.co_filename, frame.f_lineno)
             frame = frame.f_back
