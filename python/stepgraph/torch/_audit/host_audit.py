@@ -82,6 +82,7 @@ class HostAudit:
         # Not in the audits themselves: C++ holds those, where the collector cannot see a cycle.
         self.reviews: weakref.WeakKeyDictionary[Audit, Review] = weakref.WeakKeyDictionary()
         self.audit_may_follow = False  # The latest call was a warm-up.
+        self._held_back = weakref.WeakSet[Audit]()  # Their ops agree, and their state does not yet.
         self._tracked = tracked
         self._ambient = ambient
 
@@ -115,7 +116,12 @@ class HostAudit:
         verdict = review.take(footprint, self.guards)
         del footprint  # It holds what the step has let go of.
         problems = audit.review(tracked, hazards, outcome, verdict.stored_tensors)
-        audit.passed &= verdict.settled
+        if problems and audit in self._held_back:  # Without tracing, it would be replaying by now.
+            return Conclusion([], problems, "")
+        self._held_back.discard(audit)
+        if audit.passed and not verdict.settled:
+            audit.passed = False
+            self._held_back.add(audit)
         if problems and not hazards.errors and verdict.varied:
             # The user's key does not say all that the step does with these.
             joining, problems = verdict.varied, []

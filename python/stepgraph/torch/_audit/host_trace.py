@@ -6,28 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._host_state import places, tracer, values
+from ..._host_state import tracer, values
 from ..._host_state.footprint import Footprint
 from ..._host_state.tracer import Role
 from .. import _torch_compat as compat
 from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
 from .._undo import is_replaced
+from . import native_state
 
 values.declare(plain=(torch.dtype, torch.device, torch.memory_format), tensor=Tensor)
-
-
-class Address(places.Opaque):
-    """Where a tensor's memory is."""
-
-    __slots__ = ()
-    label = "the storage of {holder}"
-
-    def get(self) -> int:
-        return int(self.holder.data_ptr())
-
-    def add_to(self, watch: Any, number: int) -> None:
-        watch.add_call(self.holder.data_ptr, number)
 
 
 def _role_of(module: str, function: str) -> Role | None:
@@ -53,6 +41,8 @@ class HostTrace:
             for module in tracked.modules
             for name in ("training", *derived_weights(module))
         }
+        counter, name = native_state.HOOK_COUNTER  # It only tells handles apart.
+        self._managed_items.add((id(counter), name))
         # The ChangeWatcher and the Hyperparameters look after these.
         self._managed_holders = {id(holder) for holder in self._optimizer_containers()}
 
@@ -64,7 +54,7 @@ class HostTrace:
         return result
 
     def take(self, was_used: Callable[[Tensor], bool]) -> Footprint:
-        """Hand the footprint over, with the addresses of the tensors that nothing else watches."""
+        """Hand the footprint over, with the places in PyTorch's C++ that ops depend on."""
         footprint, self.footprint, tracked = self.footprint, None, self._tracked
         assert footprint is not None
         watched = {id(x) for model in tracked.models for x in model.buffers()}
@@ -75,7 +65,10 @@ class HostTrace:
             if type(value) in (Tensor, torch.nn.Parameter) and id(value) not in watched:
                 assert isinstance(value, Tensor)
                 if value.layout is torch.strided and not value.is_nested and was_used(value):
-                    footprint.read(Address, value, None, name)
+                    footprint.read(native_state.Layout, value, None, name)
+        footprint.read(native_state.Hooks, tracked.parameters, None, "a parameter")
+        for name, setting in native_state.SETTINGS.items():
+            footprint.read(native_state.Setting, setting, None, name)
         # One that outlives the call may have come from outside by way of C, as a hook's owner does.
         for ref in footprint.strangers.values():
             if (stranger := ref()) is not None:

@@ -47,6 +47,7 @@ class ChangeWatcher:
             self.add_item(f"optimizer.{name}", vars(optimizer), name)
         self._add(self.watch.add_size, "optimizer.param_groups", optimizer.param_groups)
         for group in optimizer.param_groups:
+            self._add(self.watch.add_size, "the names in param_groups", group)
             self.add_item("optimizer.param_groups", group, "params")
             self._add(self.watch.add_size, "optimizer.param_groups", group["params"])
         self._add_dict("optimizer.state", optimizer.state)
@@ -71,6 +72,8 @@ class ChangeWatcher:
             for name, value in members.items() if isinstance(members, dict) else ():
                 self.add_item(f"{path}.{name}", members, name)
                 if isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value):
-                    self._add(self.watch.add_call, f"the storage of {path}.{name}", value.data_ptr)
+                    self._add(
+                        self.watch.add_address, f"the storage of {path}.{name}", value.data_ptr
+                    )
         if isinstance(layers := attributes[compat.SUBMODULES], dict) and layers:
             self._add(self.watch.add_size, f"the layers of {path}", layers)

@@ -123,7 +123,7 @@ class Replayer:
         self._sharings: dict[Hashable, Sharing] = {}  # By kind of call.
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
         self._drops = 0
-        self._warned: set[str] = set()
+        self._warned: set[Hashable] = set()
         tracked.hyperparameters.review(device)
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -173,7 +173,8 @@ class Replayer:
                 explain_unsettled(cause._replace(what=f"{reason} again and again"))
                 if cause
                 else f"steps keep running eagerly, because {reason} again and again. If the step "
-                "needs the value, pass it as a tensor argument, or update the tensor in place"
+                "needs the value, pass it as a tensor argument, or update the tensor in place",
+                cause and cause.name,
             )
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -235,8 +236,11 @@ class Replayer:
         unsettled = self._host.guards.unsettled
         reason = explain_unsettled(unsettled) if unsettled else info.eager_reason
         if self._strict:
-            raise _core.Error(f"the step is strict, and cannot be replayed.\n{reason}")
-        self._warn(reason if unsettled else f"the step will run eagerly: {reason}")
+            raise _core.Error(f"the step is strict, and cannot be replayed: {reason}")
+        if unsettled:
+            self._warn(reason, cause=unsettled.name)
+        else:
+            self._warn(f"the step will run eagerly: {reason}")
         self.cache.put_off(reason)
         return AS_EAGER
 
@@ -326,12 +330,13 @@ class Replayer:
             problems += findings + [doubt] * bool(doubt)
             cache.failed("the step cannot be replayed: " + "\n".join(problems))
         elif findings:
-            info.eager_reason = "\n".join(findings)
-            self._warn("the step will run eagerly: " + "\n".join(findings + [doubt] * bool(doubt)))
+            more = f". stepgraph.torch.check lists {len(findings) - 1} more" * (len(findings) > 1)
+            info.eager_reason = findings[0] + more + f". {doubt}" * bool(doubt)
+            self._put_off(info)
             if mode == AS_AUDIT:
                 cache.drop_graphs("an audit failed")
-        elif restart:
-            self.invalidate(restart)
+        elif restart or (mode == AS_AUDIT and not audit.passed):
+            self.invalidate(restart or "the step's use of Python state changed")
         cache.end(AS_WARMUP if mode == AS_WARMUP else AS_EAGER)
         if problems and not self._fall_back:
             heading = "the step cannot be replayed. This call ran eagerly, and is complete."
@@ -365,7 +370,7 @@ class Replayer:
             self._tracked.ignored.update(self._tracked.changes())
         for warning in hazards.warnings:
             self._warn(warning)
-        if audit.passed:
+        if audit.passed and not conclusion.findings:
             self.cache.audited()
             storages = [ref() for ref in audit.outside]
             audit.outside = [weakref.ref(s, self._freed.append) for s in storages if s is not None]
@@ -451,7 +456,8 @@ class Replayer:
             raise _core.Error("the step is strict, so a warning is an error: " + "\n".join(grave))
         issue(warnings)
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
+    def _warn(self, message: str, cause: Hashable = None) -> None:
+        """Once for each cause, which is the message unless it is given."""
+        if (cause or message) not in self._warned:
+            self._warned.add(cause or message)
             self.cache.warn(message)
