@@ -22,7 +22,7 @@ optimizer = torch.optim.Adadelta(model.parameters())
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.7)
 
 
-@stepgraph.torch.graphed(model=model, optimizer=optimizer)
+@stepgraph.torch.graphed(model=model, optimizer=optimizer, audit="recurring")
 def train(x: Tensor, y: Tensor) -> Any:
     optimizer.zero_grad()
     loss = loss_fn(model(x), y)
@@ -31,7 +31,7 @@ def train(x: Tensor, y: Tensor) -> Any:
     return loss.detach()
 
 
-@stepgraph.torch.graphed(model=model)
+@stepgraph.torch.graphed(model=model, audit="recurring")
 @torch.no_grad()
 def count_correct(x: Tensor, y: Tensor) -> Tensor:
     return torch.sum(model(x).argmax(1) == y)

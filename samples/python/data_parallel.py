@@ -18,15 +18,18 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
 torch.manual_seed(1 + dist.get_rank())  # and other data.
 
 
-@stepgraph.torch.graphed(model=model, optimizer=optimizer)
+@stepgraph.torch.graphed(model=model, optimizer=optimizer, audit="recurring")
 def compute_gradients(x: Tensor, y: Tensor) -> None:
     optimizer.zero_grad()
     (nn.functional.mse_loss(model(x), y) / dist.get_world_size()).backward()
 
 
-update = stepgraph.torch.graphed(lambda: optimizer.step(), model=model, optimizer=optimizer)
+@stepgraph.torch.graphed(model=model, optimizer=optimizer, audit="recurring")
+def update() -> None:
+    optimizer.step()
 
-for _ in range(40):
+
+for _ in range(60):
     x = torch.randn(16, 1, device=device)
     compute_gradients(x, 3 * x + 1)
     for parameter in model.parameters():

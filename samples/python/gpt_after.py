@@ -35,7 +35,7 @@ optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.95), fused=True)
 scaler = torch.amp.GradScaler(device)
 
 
-@stepgraph.torch.graphed(model=model)
+@stepgraph.torch.graphed(model=model, audit="recurring")
 def micro_step(x: Tensor, y: Tensor) -> Tensor:
     with torch.autocast(device, torch.float16, enabled=device == "cuda"):
         loss = model(x, y) / MICRO_STEPS
@@ -43,7 +43,7 @@ def micro_step(x: Tensor, y: Tensor) -> Tensor:
     return torch.detach(loss)
 
 
-@stepgraph.torch.graphed(model=model, optimizer=optimizer)
+@stepgraph.torch.graphed(model=model, optimizer=optimizer, audit="recurring")
 def update() -> None:
     scaler.unscale_(optimizer)
     nn.utils.clip_grad_norm_(model.parameters(), 1.0)
