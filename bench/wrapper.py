@@ -1,13 +1,22 @@
 #!/usr/bin/env python3
 """Time the PyTorch wrapper's own work in a replay, beside a hand-written loop of the same calls.
 
-Graphs, streams and events do nothing here, so no GPU is needed, and none is measured.
+Graphs, streams and events do nothing here, so no GPU is needed, and none is measured. With
+--baseline, another build of the package takes turns with this one, and the ratio is printed too.
 """
 
+import argparse
+import contextlib
+import itertools
+import os
 import statistics
+import subprocess
+import sys
 import time
 import types
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -15,7 +24,7 @@ import torch
 from stepgraph.torch import graphed
 from stepgraph.torch._runtime import shared_gpu
 
-CALLS, PAIRS = 2000, 11
+CALLS, PAIRS = 1000, 21
 
 
 class Inert:
@@ -42,13 +51,35 @@ def microseconds(step: Callable[..., Any], *args: torch.Tensor) -> float:
     return (time.perf_counter() - begin) / CALLS * 1e6
 
 
-def measure(layers: int, on_gpu: bool) -> None:
+def linear_layers(layers: int) -> tuple[torch.nn.Module, Callable[..., Any]]:
     model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(layers)))
+    return model, lambda x, y: (model(x) - y).square().mean()
+
+
+def bert() -> tuple[torch.nn.Module, Callable[..., Any]]:
+    """Twelve narrow layers: the wrapper's work depends on their number, and not on their size."""
+    from transformers import BertConfig, BertForSequenceClassification
+
+    config = BertConfig(vocab_size=8, hidden_size=8, num_attention_heads=2, intermediate_size=8)
+    model = BertForSequenceClassification(config)
+    return model, lambda x, y: model(x.long(), labels=y[:, 0].long()).loss
+
+
+MODELS = {
+    "1 linear layer": lambda: linear_layers(1),
+    "150 linear layers": lambda: linear_layers(150),
+    "BERT": bert,
+}
+
+
+def own_times(name: str, on_gpu: bool) -> Iterator[tuple[float, float]]:
+    """Each turn's microseconds a step: the wrapper's own, and the hand-written loop's."""
+    model, loss_of = MODELS[name]()
     optimizer = torch.optim.Adam(model.parameters())
 
     def train(x: torch.Tensor, y: torch.Tensor) -> Any:
         optimizer.zero_grad()
-        loss = (model(x) - y).square().mean()
+        loss = loss_of(x, y)
         loss.backward()
         optimizer.step()
         return loss.detach()
@@ -66,20 +97,14 @@ def measure(layers: int, on_gpu: bool) -> None:
     train(x, y)
     step = graphed(train if on_gpu else by_hand, model=model, optimizer=optimizer)
     microseconds(step, x, y)
-    pairs = [(microseconds(step, x, y), microseconds(by_hand, x, y)) for _ in range(PAIRS)]
+    for _ in range(PAIRS):
+        ours, theirs = microseconds(step, x, y), microseconds(by_hand, x, y)
+        yield ours - theirs, theirs
     assert (step.report().to_dict()["totals"]["replays"] > CALLS * PAIRS) == on_gpu
-    own = sorted(ours - theirs for ours, theirs in pairs)
-    hand = statistics.median(theirs for _, theirs in pairs)
-    print(
-        f"{'replay' if on_gpu else 'CPU':6} {2 * layers:3} parameter tensors: "
-        f"{statistics.median(own):.1f} µs a step ({own[0]:.1f} to {own[-1]:.1f}) "
-        f"above {hand:.1f} by hand"
-    )
 
 
-def main() -> None:
-    for layers in (1, 150):
-        measure(layers, on_gpu=False)
+@contextlib.contextmanager
+def inert_gpu() -> Iterator[None]:
     stream = Inert()
     cuda: dict[str, Any] = dict.fromkeys(["CUDAGraph", "Event", "Stream", "stream"], Inert)
     cuda["mem_get_info"] = lambda _: (1, 1)
@@ -88,18 +113,67 @@ def main() -> None:
     cuda["graph_pool_handle"] = Inert
     cuda["current_stream"] = lambda _: stream
     cuda["get_device_properties"] = lambda _: types.SimpleNamespace(name="none", major=0, minor=0)
+    gpu: dict[str, Any] = {"is_gpu": lambda _: True, "is_on_host": lambda _: False}
+    gpu |= dict.fromkeys(["own_stream", "default_stream_guard"], Inert)
     with (
-        mock.patch.multiple(
-            shared_gpu,
-            is_gpu=lambda _: True,
-            is_on_host=lambda _: False,
-            own_stream=Inert,
-            default_stream_guard=Inert,
-        ),
+        mock.patch.multiple(shared_gpu, **gpu),
         mock.patch.multiple(torch.cuda, create=True, **cuda),
     ):
-        for layers in (1, 150):
-            measure(layers, on_gpu=True)
+        yield
+
+
+def measure(name: str, on_gpu: bool, their_turn: Callable[[], float] | None) -> None:
+    turns = [(*times, their_turn() if their_turn else 1) for times in own_times(name, on_gpu)]
+    own = sorted(turn[0] for turn in turns)
+    hand = statistics.median(turn[1] for turn in turns)
+    line = (
+        f"{'replay' if on_gpu else 'CPU':6} {name:17}: {statistics.median(own):.1f} µs a step "
+        f"({own[0]:.1f} to {own[-1]:.1f}) above {hand:.1f} by hand"
+    )
+    if their_turn:
+        low, ratio, high = statistics.quantiles(turn[0] / turn[2] for turn in turns)
+        line += f"; {ratio:.2f} times the baseline's (quartiles {low:.2f} and {high:.2f})"
+    print(line)
+
+
+def serve(name: str, on_gpu: bool) -> None:
+    """Be the baseline: take a turn for each line of input."""
+    times = own_times(name, on_gpu)
+    for _ in range(PAIRS):
+        input()
+        print(next(times)[0], flush=True)
+
+
+@contextlib.contextmanager
+def baseline_in(folder: Path) -> Iterator[Callable[[], float]]:
+    """Gives a function that has it take a turn. Two builds cannot share a process."""
+    command, variables = [sys.executable, "-B", __file__, "--serve"], {"PYTHONPATH": str(folder)}
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | variables, **pipes) as other:
+
+        def turn() -> float:
+            assert other.stdout
+            print(file=other.stdin, flush=True)
+            return float(other.stdout.readline())
+
+        yield turn
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline", type=Path, help="a folder with another build's stepgraph/")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    flags = parser.parse_args()
+    if flags.baseline and not (flags.baseline / "stepgraph/__init__.py").is_file():
+        parser.error(f"{flags.baseline} holds no package stepgraph")
+    warnings.filterwarnings("ignore", ".*not on a CUDA device")
+    with baseline_in(flags.baseline) if flags.baseline else contextlib.nullcontext() as their_turn:
+        for on_gpu, name in itertools.product((False, True), MODELS):
+            with inert_gpu() if on_gpu else contextlib.nullcontext():
+                if flags.serve:
+                    serve(name, on_gpu)
+                else:
+                    measure(name, on_gpu, their_turn)
 
 
 if __name__ == "__main__":
