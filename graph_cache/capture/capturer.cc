@@ -1,7 +1,6 @@
 #include "capturer.h"
 
 #include <absl/cleanup/cleanup.h>
-#include <absl/strings/str_join.h>
 
 #include <exception>
 #include <optional>
@@ -12,7 +11,19 @@
 namespace stepgraph::internal {
 namespace {
 
-constexpr std::size_t kMaxDoubts = 64;
+constexpr std::size_t kMaxDoubts = 256;
+
+std::string SinceWhen(const Policy::Entry& entry) {
+  const std::string sentence = entry.ReplaysInDoubt();
+  return sentence.empty() ? "" : ". " + sentence;
+}
+
+std::string StaleMessage(const Policy::Entry& entry, const AuditFindings& findings) {
+  const std::string doubts =
+      findings.doubts.empty() ? "" : ". There is a change too in " + findings.doubts.ToString();
+  return absl::StrFormat("the graph of {%s} is stale: %s%s%s", entry.key().ToString(),
+                         findings.errors.ToString(), doubts, SinceWhen(entry));
+}
 
 }  // namespace
 
@@ -130,32 +141,15 @@ void Capturer::Audit(Plan& plan, Recording recording) {
   const AuditFindings findings = recorder_.Audit(*plan.compiled, recording);
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
   // Once a buffer was freed, even a doubtful change may be its replacement, so the graph must go.
-  if (findings.error.empty() && (!freed || findings.doubts.empty())) {
-    ReportDoubts(entry.key(), findings);
+  if (findings.errors.empty() && (!freed || findings.doubts.empty())) {
+    WarnOfDoubts(entry, findings);
     policy_.Audited(entry);
     return;
   }
-  if (plan.buffers == BufferWatch::Status::kFreedEarlier && !findings.error.empty()) {
-    policy_.Dropped(entry, "a buffer that it used was freed");
-    Fail(ErrorCode::kStaleGraph,
-         "a buffer that the graph of {%s} uses was freed, and the last few replays may have used "
-         "it. Call Invalidate when you replace a buffer (%s)",
-         entry.key().ToString(), findings.error);
-  }
-  if (plan.buffers == BufferWatch::Status::kFreedEarlier) {
-    life_.Note(
-        CacheEvent::Kind::kWarning, entry.key().ToString(),
-        "a buffer that a struct or a library's kernel seems to use was freed, and the last few "
-        "replays may have used it. Call Invalidate when you replace a buffer");
-  }
   if (freed) {
-    policy_.Dropped(entry, "a buffer that it used was freed");
-    policy_.RefuseIfStrict(entry);
+    DropForFreedBuffer(plan, findings);
   } else {
-    const std::string in_doubt = entry.ReplaysInDoubt();
-    const Error error(ErrorCode::kStaleGraph,
-                      absl::StrFormat("the graph of {%s} is stale: %s%s%s", entry.key().ToString(),
-                                      findings.error, in_doubt.empty() ? "" : ". ", in_doubt));
+    const Error error(ErrorCode::kStaleGraph, StaleMessage(entry, findings));
     policy_.Failed(entry, error);
     if (!policy_.may_fall_back()) throw Error(error);
   }
@@ -163,18 +157,40 @@ void Capturer::Audit(Plan& plan, Recording recording) {
   Capture(plan, std::move(recording));
 }
 
-void Capturer::ReportDoubts(const Key& key, const AuditFindings& findings) {
-  const auto report = [&](const std::vector<std::string>& items, const char* before,
-                          const char* after) {
-    const std::string list = absl::StrJoin(items, "; ");
-    if (items.empty() || reported_doubts_.size() >= kMaxDoubts ||
-        !reported_doubts_.insert(list).second)
-      return;
-    life_.Note(CacheEvent::Kind::kWarning, key.ToString(), before + list + after);
+void Capturer::DropForFreedBuffer(const Plan& plan, const AuditFindings& findings) {
+  Policy::Entry& entry = *plan.entry;
+  policy_.Dropped(entry, "a buffer that it used was freed");
+  if (plan.buffers == BufferWatch::Status::kFreedEarlier) {
+    if (!findings.errors.empty()) {
+      Fail(ErrorCode::kStaleGraph,
+           "a buffer that the graph of {%s} uses was freed, and the last few replays may have used "
+           "it. Call Invalidate when you replace a buffer (%s)",
+           entry.key().ToString(), findings.errors.ToString());
+    }
+    life_.Note(
+        CacheEvent::Kind::kWarning, entry.key().ToString(),
+        "a buffer that a struct or a library's kernel seems to use was freed, and the last few "
+        "replays may have used it. Call Invalidate when you replace a buffer");
+  }
+  policy_.RefuseIfStrict(entry);
+}
+
+// Each place is warned of once, whichever key shows it and whatever its values are.
+void Capturer::WarnOfDoubts(const Policy::Entry& entry, const AuditFindings& findings) {
+  const auto warn = [&](const Findings& all, const char* before, const std::string& after) {
+    Findings fresh;
+    for (const Finding& finding : all.list()) {
+      if (warned_of_.size() < kMaxDoubts && warned_of_.insert(finding.place).second) {
+        fresh.Add(finding);
+      }
+    }
+    if (fresh.empty()) return;
+    life_.Note(CacheEvent::Kind::kWarning, entry.key().ToString(),
+               before + fresh.ToString() + after);
   };
-  report(findings.doubts, "the audit saw a change that may be harmless, in ",
-         ". Replays keep the old value; the replay check will tell if it matters");
-  report(findings.skipped, "the audit could not read, and skipped: ", "");
+  warn(findings.doubts, "the audit saw a change that may be harmless, in ",
+       ". Replays keep the old value; the replay check will tell if it matters" + SinceWhen(entry));
+  warn(findings.skipped, "the audit could not read, and skipped: ", "");
 }
 
 }  // namespace stepgraph::internal

@@ -45,14 +45,15 @@ class Capturer {
   void RecordAndUse(Plan& plan, StepCall& call);
   void Capture(Plan& plan, Recording recording);
   void Audit(Plan& plan, Recording recording);
-  void ReportDoubts(const Key& key, const AuditFindings& findings);
+  void DropForFreedBuffer(const Plan& plan, const AuditFindings& findings);
+  void WarnOfDoubts(const Policy::Entry& entry, const AuditFindings& findings);
 
   StepLife& life_;
   Policy& policy_;
   RanksImpl* ranks_;  // Null if alone.
   Recorder recorder_;
   std::unique_ptr<Policy::Payload> single_use_;  // A graph that is launched once and not kept.
-  std::set<std::string> reported_doubts_;
+  std::set<std::string> warned_of_;              // The places of doubts.
 };
 
 }  // namespace stepgraph::internal

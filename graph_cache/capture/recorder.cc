@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph_nodes.h"
+#include "replayable.h"
 #include "stepgraph/internal/profiling.h"
 
 namespace stepgraph::internal {
@@ -63,11 +64,11 @@ AuditFindings Recorder::Audit(Compiled& compiled, const Recording& now) const {
   const Stage stage(timer_, Phase::kAudit);
   const std::vector<Node> frozen = ReadNodes(compiled.graph);
   AuditFindings findings = Compare(frozen, now.nodes);
-  if (findings.error.empty() && now.outputs && *now.outputs != *compiled.outputs) {
-    findings.error =
-        "the step declares other outputs than before: put what they depend on in the key";
+  if (now.outputs && *now.outputs != *compiled.outputs) {
+    findings.errors.Add({"the outputs", "the step declares other outputs than before",
+                         "put what they depend on in the key"});
   }
-  if (findings.error.empty()) compiled.watch = Watch(frozen);
+  if (findings.errors.empty()) compiled.watch = Watch(frozen);
   return findings;
 }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cache_testing.h"
+#include "stepgraph/engine/cpu.h"
 
 namespace stepgraph {
 namespace {
@@ -26,6 +27,29 @@ TEST_P(AuditTest, ABiasCorrectionPassedByValueRaisesOnTheThirdCallAndAfter) {
               HasSubstr("argument 3 of AddConstant was 0.75, now 0.875: make it a live scalar"));
   EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, run), HasSubstr("argument 3"));
   EXPECT_EQ(sum.First(), 1.25);
+}
+
+TEST_P(AuditTest, OneErrorNamesEveryStaleArgumentOnce) {
+  const Array<> values(device, {0, 0, 0, 0, 0, 0});
+  GraphCache cache(stream);
+  int t = 0;
+  const auto body = [&] {
+    ++t;
+    Repeat(3,
+           [&] { toy::Add(stream, values.data(), values.data(), static_cast<float>(10 * t), t); });
+    toy::Append(stream, values.data() + 3, values.data() + t % 2);
+    toy::AddInStruct(stream, values.data(), t);
+  };
+  EXPECT_THAT(
+      StaleOnThirdCall([&] {
+        values.Set({0, 0, 0, 0, 0, 0});
+        cache.Run(1, body);
+      }),
+      AllOf(
+          HasSubstr("argument 3 of AddConstant was 20, now 30 (and in 2 more nodes); argument 4 "
+                    "of AddConstant was 2, now 3 (and in 2 more nodes). For each: make it a live"),
+          HasSubstr("argument 2 of AppendToLog is an address that moved"),
+          HasSubstr("argument 1 of AddBoxed, a struct")));
 }
 
 TEST_P(AuditTest, APointerSwapRaisesUnlessThePointerIsInTheKey) {
@@ -66,7 +90,33 @@ TEST_P(AuditTest, AChangeInsideAStructOnlyWarnsAndOnlyOnce) {
   GraphCache cache(stream, {.audit = Audit::kAlways, .print = Silence});
   double amount = 0;
   Repeat(6, [&] { cache.Run(1, [&] { toy::AddInStruct(stream, sum.data(), ++amount); }); });
-  EXPECT_THAT(Warnings(cache.Drain()), ElementsAre(HasSubstr("argument 1 of AddBoxed, a struct")));
+  EXPECT_THAT(
+      Warnings(cache.Drain()),
+      ElementsAre(AllOf(HasSubstr("argument 1 of AddBoxed, a struct, whose bytes 12 to 15 were "
+                                  "00000040, now 00000840"),
+                        HasSubstr("as a double from byte 8, 2, now 3"))));
+}
+
+TEST(AuditOfAStruct, ShowsItsBytesAndTheNumbersThatTheyCouldBe) {
+  struct Functor {
+    std::int32_t count;
+    float rate;
+    std::uint32_t padding;
+  };
+  const Stream stream = cpu::Open().NewStream();
+  GraphCache cache(stream, {.audit = Audit::kAlways, .print = Silence});
+  for (const Functor functor : std::initializer_list<Functor>{{7, 0.1F, 0xFEEDF00D},
+                                                              {7, 0.1F, 0xFEEDF00D},
+                                                              {7, 0.1F, 0xEEEEEEEE},
+                                                              {7, 0.05F, 0xEEEEEEEE},
+                                                              {8, 0.1F, 0xFEEDF00D}}) {
+    cache.Run(1, [&] { cpu::Launch(stream, "ForEach", +[](Functor) {}, functor); });
+  }
+  EXPECT_THAT(
+      Warnings(cache.Drain()),
+      ElementsAre(HasSubstr("bytes 8 to 11 were 0df0edfe, now eeeeeeee (no likely number)"),
+                  HasSubstr("bytes 4 to 7 were cdcccc3d, now cdcc4c3d (as a float 0.1, now 0.05"),
+                  HasSubstr("(as an integer 7, now 8)")));
 }
 
 TEST_P(AuditTest, CheckingEveryCallFindsALateChangeAndTurningItOffDoesNot) {
