@@ -8,6 +8,7 @@ graph_cache_lib = library(
   'capture/capturer.cc',
   'capture/findings.cc',
   'capture/graph_nodes.cc',
+  'capture/host_sources.cc',
   'capture/rank_agreement.cc',
   'capture/recorder.cc',
   'capture/replayable.cc',

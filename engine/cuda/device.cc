@@ -95,6 +95,15 @@ class CudaDevice final : public internal::DeviceImpl {
     return result == CUDA_SUCCESS ? id + 1 : 0;
   }
 
+  bool IsPinned(const void* address) override {
+    if (const auto block = owned.Find(address); block.id != 0) return block.pinned;
+    const CurrentDevice current(info.ordinal);
+    cudaPointerAttributes attributes{};
+    const cudaError_t status = cudaPointerGetAttributes(&attributes, address);
+    Ignore(status);
+    return status == cudaSuccess && attributes.type == cudaMemoryTypeHost;
+  }
+
   bool IsFromPool(const void* address) override {
     CUmemoryPool pool = nullptr;
     const CUresult result =

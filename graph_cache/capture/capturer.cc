@@ -105,7 +105,7 @@ void Capturer::RecordAndUse(Plan& plan, StepCall& call) {
   const bool audit = plan.mode == StepMode::kAudit;
   std::optional<Recording> recording;
   try {
-    recording = recorder_.Record(call, audit ? Phase::kAudit : Phase::kRecord);
+    recording = recorder_.Record(call, audit ? plan.compiled : nullptr);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCapture || !policy_.may_fall_back()) throw;
     policy_.Failed(*plan.entry, error);

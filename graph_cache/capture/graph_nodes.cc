@@ -8,6 +8,20 @@
 #include "stepgraph/internal/backend.h"
 
 namespace stepgraph::internal {
+namespace {
+
+void AppendAddresses(const NodeArgument& argument, bool of_library,
+                     std::vector<const void*>& addresses) {
+  const auto& [type, bytes] = argument;
+  if (type != ArgumentType::kPointer && type != ArgumentType::kOpaque && !of_library) return;
+  for (std::size_t i = 0; i + sizeof(void*) <= bytes.size(); i += sizeof(void*)) {
+    const void* address = nullptr;
+    std::memcpy(static_cast<void*>(&address), &bytes[i], sizeof address);
+    if (address != nullptr) addresses.push_back(address);
+  }
+}
+
+}  // namespace
 
 std::vector<Node> ReadNodes(const Graph& graph) {
   std::vector<Node> nodes = graph.impl().Nodes();
@@ -29,14 +43,15 @@ std::vector<Node> ReadNodes(const Graph& graph) {
 
 std::vector<const void*> PossibleAddresses(const Node& node) {
   std::vector<const void*> addresses;
-  for (const auto& [type, bytes] : node.arguments) {
-    if (type != ArgumentType::kPointer && type != ArgumentType::kOpaque && !node.library) continue;
-    for (std::size_t i = 0; i + sizeof(void*) <= bytes.size(); i += sizeof(void*)) {
-      const void* address = nullptr;
-      std::memcpy(static_cast<void*>(&address), &bytes[i], sizeof address);
-      if (address != nullptr) addresses.push_back(address);
-    }
+  for (const NodeArgument& argument : node.arguments) {
+    AppendAddresses(argument, node.library, addresses);
   }
+  return addresses;
+}
+
+std::vector<const void*> PossibleAddresses(const NodeArgument& argument, bool of_library) {
+  std::vector<const void*> addresses;
+  AppendAddresses(argument, of_library, addresses);
   return addresses;
 }
 

@@ -17,6 +17,7 @@ std::vector<Node> ReadNodes(const Graph& graph);
 
 // A node's pointers, and every word of a struct or a library's argument, whose types are unknown.
 std::vector<const void*> PossibleAddresses(const Node& node);
+std::vector<const void*> PossibleAddresses(const NodeArgument& argument, bool of_library);
 
 // The cudaMallocAsync blocks of one recording. Each recording gets new addresses for them, so two
 // are compared by where in which block an address lies.

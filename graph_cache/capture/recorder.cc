@@ -5,6 +5,7 @@
 #include "graph_nodes.h"
 #include "replayable.h"
 #include "stepgraph/internal/profiling.h"
+#include "stepgraph/internal/resolve_options.h"
 
 namespace stepgraph::internal {
 namespace {
@@ -34,15 +35,22 @@ Recorder::Recorder(const Stream& stream, const Options& options, StepTimer& time
     : stream_(stream),
       timer_(timer),
       capture_{.guard_default_stream = options.guard_default_stream},
-      watch_buffers_(options.audit != Audit::kOff) {}
+      watch_buffers_(options.audit != Audit::kOff),
+      // A program that itself asks for an audit of every call may rely on its body being called.
+      watch_host_sources_(options.audit != Audit::kAlways || EnvironmentAuditsAlways()) {}
 
-Recording Recorder::Record(StepCall& call, Phase phase) const {
-  const Stage stage(timer_, phase);
+Recording Recorder::Record(StepCall& call, const Compiled* audited) const {
+  const Stage stage(timer_, audited != nullptr ? Phase::kAudit : Phase::kRecord);
+  std::optional<SavedHostSources> sources;
+  if (watch_host_sources_ && audited != nullptr && !audited->host_sources.empty()) {
+    stream_.Synchronize();
+    sources.emplace(stream_.device().impl()).Add(audited->host_sources);
+  }
   SharedOutputs outputs;
   Graph graph = stream_.Capture([&] { outputs = call.Body(); }, capture_);
   std::vector<Node> nodes = ReadNodes(graph);
   RequireReplayable(nodes);
-  return {std::move(graph), std::move(nodes), std::move(outputs)};
+  return {std::move(graph), std::move(nodes), std::move(outputs), std::move(sources)};
 }
 
 std::unique_ptr<Compiled> Recorder::Compile(Recording recording) const {
@@ -53,6 +61,7 @@ std::unique_ptr<Compiled> Recorder::Compile(Recording recording) const {
     compiled = std::make_unique<Compiled>(std::move(recording.graph), std::move(executable));
     compiled->outputs = recording.outputs;
     compiled->watch = Watch(recording.nodes);
+    compiled->host_sources = FindHostSources(stream_.device().impl(), recording.nodes);
     recording.nodes.clear();  // Here, so that the time to free them counts as this stage's.
   }
   const Stage stage(timer_, Phase::kUpload);
@@ -67,6 +76,9 @@ AuditFindings Recorder::Audit(Compiled& compiled, const Recording& now) const {
   if (now.outputs && *now.outputs != *compiled.outputs) {
     findings.errors.Add({"the outputs", "the step declares other outputs than before",
                          "put what they depend on in the key"});
+  }
+  if (now.sources_before) {
+    now.sources_before->FindChanges(FindHostSources(stream_.device().impl(), now.nodes), findings);
   }
   if (findings.errors.empty()) compiled.watch = Watch(frozen);
   return findings;

@@ -6,6 +6,7 @@
 
 #include "audit.h"
 #include "buffer_watch.h"
+#include "host_sources.h"
 #include "run/step_call.h"
 #include "stepgraph/engine/stream.h"
 #include "stepgraph/internal/policy.h"
@@ -18,6 +19,8 @@ struct Recording {
   Graph graph;
   std::vector<Node> nodes;
   SharedOutputs outputs;
+  std::optional<SavedHostSources>
+      sources_before;  // For an audit: the graph's, before the body ran.
 };
 
 // A graph that is ready to launch, as the policy keeps it for a key.
@@ -29,6 +32,7 @@ struct Compiled final : Policy::Payload {
   Executable executable;
   SharedOutputs outputs;
   BufferWatch watch;
+  std::vector<HostSource> host_sources;
   LedgerWriter::Account account;
 };
 
@@ -37,8 +41,9 @@ class Recorder {
  public:
   Recorder(const Stream& stream, const Options& options, StepTimer& timer);
 
-  // `phase` is kRecord or kAudit.
-  Recording Record(StepCall& call, Phase phase) const;
+  // `audited` is the graph that it will be compared with, if any. If that graph reads host memory,
+  // this first waits for the stream.
+  Recording Record(StepCall& call, const Compiled* audited) const;
   std::unique_ptr<Compiled> Compile(Recording recording) const;
   // Compares the graph with a new recording. Unless that finds an error, the watch starts afresh.
   AuditFindings Audit(Compiled& compiled, const Recording& now) const;
@@ -50,6 +55,7 @@ class Recorder {
   StepTimer& timer_;
   CaptureOptions capture_;
   bool watch_buffers_;
+  bool watch_host_sources_;
 };
 
 }  // namespace stepgraph::internal

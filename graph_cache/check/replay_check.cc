@@ -55,6 +55,7 @@ class Checker {
  private:
   void CheckPass() {
     before_.emplace(runner_.stream(), state_);
+    runner_.host_sources.emplace(runner_.stream().device().impl());
     const Trial eager = RunPass(Override::kEager);
     const Snapshot after(runner_.stream(), state_);
     for (const Contents& contents : eager) {
@@ -91,7 +92,10 @@ class Checker {
   }
 
   Trial RunPass(Override how) {
-    if (std::exchange(tried_pass_, pass_) == pass_) before_->Restore();
+    if (std::exchange(tried_pass_, pass_) == pass_) {
+      runner_.host_sources->Restore();
+      before_->Restore();
+    }
     replayed_ = false;
     outputs_.clear();
     runner_.overridden = how;

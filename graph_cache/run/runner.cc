@@ -117,11 +117,19 @@ Capturer::Plan Runner::MakePlan() {
     life_.timer.Mark(Phase::kDispatch);
     JoinKeys(*ranks, key_);
   }
+  if (overridden == Override::kEager) SaveHostSources();
   Capturer::Plan plan =
       overridden == Override::kEager ? Capturer::Plan() : capturer_.MakePlan(key_);
   if (overridden == Override::kAudit && plan.compiled != nullptr) plan.mode = StepMode::kAudit;
   life_.timer.Mark(ranks != nullptr ? Phase::kOther : Phase::kDispatch);
   return plan;
+}
+
+void Runner::SaveHostSources() {
+  const auto* compiled = static_cast<const Compiled*>(life_.policy.Find(key_));
+  if (!host_sources || compiled == nullptr || compiled->host_sources.empty()) return;
+  stream_.Synchronize();
+  host_sources->Add(compiled->host_sources);
 }
 
 void Runner::Launch(const Capturer::Plan& plan, StepCall& call, std::int64_t batch) {

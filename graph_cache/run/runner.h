@@ -46,6 +46,9 @@ class Runner final : public Resource, private Timeline {
   const Graph* graph() const { return compiled_ != nullptr ? &compiled_->graph : nullptr; }
 
   Override overridden = Override::kNone;
+  // For the replay check. Before a call that is made eager, the host sources of its key's graph are
+  // added here, so that what the body writes to them can be undone.
+  std::optional<SavedHostSources> host_sources;
 
  private:
   // Marks the runner as in use while it lives.
@@ -66,6 +69,7 @@ class Runner final : public Resource, private Timeline {
 
   void RunStep(StepCall& call);
   Capturer::Plan MakePlan();
+  void SaveHostSources();
   void Launch(const Capturer::Plan& plan, StepCall& call, std::int64_t batch);
   SharedOutputs RunEagerly(StepCall& call, const char* range);
 

@@ -162,6 +162,70 @@ TEST_P(AuditTest, RecurringAuditsFindAPointerThatDiffersOnEveryTenthStep) {
   }
 }
 
+TEST_P(AuditTest, ABodyThatRewritesTheHostSourceOfACopyIsRefused) {
+  const Array<> value(device, {0});
+  const Pinned<float> staged(device);
+  const auto run = [&](GraphCache& cache) {
+    cache.Run(1, [&] {
+      *staged += 1;
+      stream.CopyToDevice(value.data(), staged.get(), sizeof(float));
+    });
+    stream.Synchronize();
+  };
+  for (const char* check : {"0", "1"}) {
+    *staged = 0;
+    const ScopedVariable variable("STEPGRAPH_CHECK", check);
+    GraphCache cache(stream);
+    EXPECT_THAT(StaleOnThirdCall([&] { run(cache); }),
+                AllOf(HasSubstr("the body rewrote the host source of a copy of 4 bytes"),
+                      HasSubstr("as a float 2, now 3"), HasSubstr("StagedInput")));
+  }
+  // These two call the body on every step.
+  for (const Options& options :
+       {Options{.audit = Audit::kAlways}, Options{.fall_back = true, .print = Silence}}) {
+    *staged = 0;
+    GraphCache cache(stream, options);
+    Repeat(6, [&] { run(cache); });
+    EXPECT_EQ(value.First(), 6);
+  }
+}
+
+TEST_P(AuditTest, AHostSourceMayBeFilledByTheLoopOrByTheGraph) {
+  const Array<> values(device, {0, 0});
+  const Pinned<float> by_loop(device);
+  const Pinned<float> by_graph(device);
+  GraphCache cache(stream, {.audit = Audit::kRecurring});
+  Repeat(40, [&] {
+    cache.Run(1, [&] {
+      stream.Call([](void* value) { *static_cast<float*>(value) += 1; }, by_graph.get());
+      stream.CopyToDevice(values.data(), by_graph.get(), sizeof(float));
+    });
+  });
+  Repeat(40, [&] {
+    stream.Synchronize();
+    *by_loop += 1;
+    cache.Run(2, [&] { stream.CopyToDevice(values.data() + 1, by_loop.get(), sizeof(float)); });
+  });
+  EXPECT_THAT(values.Get(), ElementsAre(40, 40));
+  EXPECT_THAT(Warnings(cache.Drain()), IsEmpty());
+}
+
+TEST_P(AuditTest, ABodyThatRewritesHostMemoryWhichAKernelIsGivenWarns) {
+  const Array<> value(device, {0});
+  const Pinned<float> staged(device);
+  GraphCache cache(stream, {.print = Silence});
+  Repeat(3, [&] {
+    cache.Run(1, [&] {
+      *staged += 1;
+      toy::Add(stream, value.data(), staged.get(), 0);
+    });
+    stream.Synchronize();
+  });
+  EXPECT_THAT(Warnings(cache.Drain()),
+              ElementsAre(HasSubstr(
+                  "the host memory at argument 2 of AddConstant, which the body rewrote")));
+}
+
 TEST_P(AuditTest, FallingBackAfterAFailedAuditStaysExact) {
   const Array<> sum(device, {0});
   GraphCache cache(stream, {.fall_back = true, .print = Silence});

@@ -73,6 +73,28 @@ TEST_P(ReplayCheck, FindsAHostCounterInsideAStruct) {
   EXPECT_EQ(report.steps, 3);
 }
 
+TEST_P(ReplayCheck, FindsABodyThatFillsTheSourceOfACopyAndPassesALoopThatDoes) {
+  const Array<> values(device, {0, 0});
+  const Pinned<float> staged(device);
+  GraphCache cache(stream);
+  const auto check = [&](bool in_body) {
+    return cache.Check(State().Add("values", values.data(), 2), 10, [&](int i) {
+      const auto fill = [&] { *staged = i < 5 ? 1 : 2; };
+      if (!in_body) fill();
+      cache.Run(1, [&] {
+        if (in_body) fill();
+        stream.CopyToDevice(values.data(), staged.get(), sizeof(float));
+        toy::Add(stream, values.data() + 1, values.data(), 1);
+      });
+    });
+  };
+  const CheckReport report = check(true);
+  EXPECT_EQ(report.outcome, Outcome::kDiffers);
+  EXPECT_EQ(report.steps, 6);
+  EXPECT_THAT(report.cause, HasSubstr("the body rewrote the host source of a copy"));
+  EXPECT_EQ(check(false).outcome, Outcome::kEqual);
+}
+
 TEST_P(ReplayCheck, DoesNotPassWhenItHasProvedNothing) {
   const Array<> sum(device, {0});
   GraphCache cache(stream);

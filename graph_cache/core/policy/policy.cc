@@ -74,6 +74,11 @@ Policy::Entry& Policy::Touch(const Key& key, bool& is_new) {
   return without_graph_.front();
 }
 
+const Policy::Payload* Policy::Find(const Key& key) const {
+  const auto found = index_.find(key.bytes());
+  return found != index_.end() ? found->second->graph() : nullptr;
+}
+
 void Policy::RefuseIfStrict(const Entry& entry) const {
   if (!strict_ || mode_ != Mode::kGraph) return;
   Fail(ErrorCode::kCapture,

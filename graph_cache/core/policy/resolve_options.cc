@@ -25,7 +25,11 @@ std::string_view Setting(const char* name, std::initializer_list<const char*> ch
   return value;
 }
 
+std::string_view CheckSetting() { return Setting("STEPGRAPH_CHECK", {"0", "1", "recurring"}); }
+
 }  // namespace
+
+bool EnvironmentAuditsAlways() { return CheckSetting() == "1"; }
 
 Options ResolveOptions(Options options) {
   Require(options.in_flight >= 1 && options.in_flight <= kMaxInFlight,
@@ -41,9 +45,10 @@ Options ResolveOptions(Options options) {
             options.buckets.front());
   }
   if (Setting("STEPGRAPH_MODE", {"graph", "eager"}) == "eager") options.mode = Mode::kEager;
-  const std::string_view check = Setting("STEPGRAPH_CHECK", {"0", "1", "recurring"});
-  if (check == "1") options.audit = Audit::kAlways;
-  if (check == "recurring" && options.audit != Audit::kAlways) options.audit = Audit::kRecurring;
+  if (EnvironmentAuditsAlways()) options.audit = Audit::kAlways;
+  if (CheckSetting() == "recurring" && options.audit != Audit::kAlways) {
+    options.audit = Audit::kRecurring;
+  }
   if (Setting("STEPGRAPH_LOG", {"0", "1"}) == "1") options.log = true;
   if (std::getenv("STEPGRAPH_TRACE") != nullptr) options.time_regions = options.time_copies = true;
   return options;

@@ -1,5 +1,6 @@
 // Users' own CUDA code inside a step.
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdlib>
@@ -131,6 +132,26 @@ TEST_P(Wrapping, AChangedRateIsNamedWithItsKernel) {
   run(0.1F);
   EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { run(0.09F); }),
               HasSubstr("argument 3 of SgdUpdate was 0.1, now 0.09: make it a live scalar"));
+}
+
+TEST_P(Wrapping, OnlyTheRowsThatACopyReadsFromTheUsersPinnedMemoryAreWatched) {
+  const Array<> values(device, {0, 0});
+  void* memory = nullptr;
+  cuda::Check(cudaMallocHost(&memory, 16), "cudaMallocHost");
+  auto* host = static_cast<float*>(memory);
+  std::fill_n(host, 4, 0);
+  GraphCache cache(stream);
+  const auto run = [&](int rewritten) {
+    cache.Run(rewritten, [&](cudaStream_t s) {
+      host[rewritten] += 1;
+      cudaMemcpy2DAsync(values.data(), 4, host, 8, 4, 2, cudaMemcpyHostToDevice, s);
+    });
+    stream.Synchronize();
+  };
+  Repeat(4, [&] { run(1); });
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(3, [&] { run(2); }); }),
+              HasSubstr("host source of a copy of 8 bytes"));
+  cuda::Check(cudaFreeHost(memory), "cudaFreeHost");
 }
 
 TEST_P(Wrapping, ABufferFreedWithCudaFreeIsNeverReplayed) {

@@ -112,6 +112,8 @@ class DeviceImpl {
   virtual void Synchronize() = 0;
   // The driver's number, never reused, for the allocation that holds `address` now; 0 if unknown.
   virtual std::uint64_t AllocationId(const void* /*address*/) { return 0; }
+  // Whether the address lies in pinned host memory, ours or the user's.
+  virtual bool IsPinned(const void* address) { return owned.Find(address).pinned; }
   // Whether the memory came from cudaMallocAsync. Once that is freed, CUDA forbids asking about it.
   virtual bool IsFromPool(const void* /*address*/) { return false; }
 

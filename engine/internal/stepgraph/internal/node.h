@@ -34,7 +34,9 @@ struct NodeArgument {
 struct Node {
   enum class Kind : std::uint8_t {
     kKernel,
-    kCopy,      // Arguments: destination, source, bytes.
+    // Arguments: destination, source, bytes. On CUDA also height and depth, and then the pitch of
+    // the rows and that of the slices, each for the destination and for the source.
+    kCopy,
     kFill,      // Destination, value, bytes.
     kHostCall,  // Function, data.
     kAllocate,  // Address, bytes.

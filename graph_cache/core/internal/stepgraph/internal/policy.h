@@ -102,6 +102,8 @@ class Policy {
   // Throws if the key has failed, or if a strict cache has no graph for it. `ahead` is for Prepare:
   // the key is then captured even if that costs a busier one its graph.
   Decision Decide(const Key& key, bool ahead = false);
+  // The key's graph, or null. It counts as no use.
+  const Payload* Find(const Key& key) const;
   // Throws if the cache is strict, for a key that has no graph.
   void RefuseIfStrict(const Entry& entry) const;
 

@@ -7,4 +7,7 @@ namespace stepgraph::internal {
 // Checks the options, and lets the STEPGRAPH_ variables overrule them.
 Options ResolveOptions(Options options);
 
+// Whether STEPGRAPH_CHECK is 1.
+bool EnvironmentAuditsAlways();
+
 }  // namespace stepgraph::internal
