@@ -44,6 +44,27 @@ Difference MeasureDifference(const Contents& actual, const Contents& expected) {
   return difference;
 }
 
+bool IsLostInNaN(std::span<const Contents> run, std::span<const Contents> at_start) {
+  bool any = false;
+  std::size_t new_numbers = 0;
+  std::size_t new_not_finite = 0;
+  for (std::size_t array = 0; array < run.size(); ++array) {
+    const auto& [name, dtype, bytes] = run[array];
+    for (std::size_t i = 0; IsFloating(dtype) && i < bytes.size() / SizeOf(dtype); ++i) {
+      const double now = ElementAt(bytes.data(), dtype, i);
+      const bool known = array < at_start.size();
+      const double was = known ? ElementAt(at_start[array].bytes.data(), dtype, i) : 0;
+      if (std::isfinite(now)) {
+        new_numbers += !known || now != was ? 1 : 0;
+      } else {
+        any = true;
+        new_not_finite += std::isfinite(was) ? 1 : 0;
+      }
+    }
+  }
+  return any && new_numbers <= new_not_finite;
+}
+
 double Epsilon(DType dtype) {
   switch (dtype) {
     case DType::kFloat64:

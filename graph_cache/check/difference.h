@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "snapshot.h"
@@ -16,6 +17,11 @@ struct Difference {
 };
 
 Difference MeasureDifference(const Contents& actual, const Contents& expected);
+
+// Whether a run has left NaN or infinity, and in no fewer new places than it has left new numbers.
+// A wrong replay would then give the same bits as a right one. `at_start` has the first few of the
+// same arrays, as they were before any run.
+bool IsLostInNaN(std::span<const Contents> run, std::span<const Contents> at_start);
 
 // The gap between 1 and the next number of a floating dtype.
 double Epsilon(DType dtype);

@@ -12,6 +12,7 @@
 
 #include "difference.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/text.h"
 
 namespace stepgraph {
 namespace internal {
@@ -33,7 +34,10 @@ class Checker {
  public:
   Checker(Runner& runner, const State& state, FunctionRef<void(int)> iteration,
           FunctionRef<Trial(std::size_t)> outputs)
-      : runner_(runner), state_(state), iteration_(iteration) {
+      : runner_(runner),
+        state_(state),
+        iteration_(iteration),
+        at_start_(Snapshot(runner.stream(), state).TakeDeviceContents()) {
     runner_.OnStep([this, outputs](const StepRecord& record, std::size_t slot) {
       replayed_ = replayed_ || record.mode == StepMode::kReplay;
       for (Contents& output : outputs(slot)) outputs_.push_back(std::move(output));
@@ -48,6 +52,11 @@ class Checker {
       report_.cause = report_.compared.empty()
                           ? "there is no device state or output to compare: register the state"
                           : "no graph was replayed: each key needs three calls or more";
+    } else if (report_.ok() && !replayed_numbers_) {
+      report_.outcome = Outcome::kNotReplayed;
+      report_.cause =
+          "every replayed step gave NaN or infinity, as a wrong replay would too. Initialize the "
+          "state, or lower the learning rate";
     }
     return report_;
   }
@@ -66,6 +75,11 @@ class Checker {
     const Trial graph = RunPass(Override::kNone);
     const bool replayed = replayed_;
     report_.replayed_steps += replayed ? 1 : 0;
+    if (IsLostInNaN(eager, at_start_)) {
+      report_.not_finite_steps.push_back(pass_ + 1);
+    } else if (replayed) {
+      replayed_numbers_ = true;
+    }
     if (AnyDiffers(graph, eager, /*only_beyond_noise=*/false)) Investigate(graph, eager, replayed);
     after.Restore();
   }
@@ -157,6 +171,7 @@ class Checker {
   Runner& runner_;
   const State& state_;
   FunctionRef<void(int)> iteration_;
+  Trial at_start_;
   CheckReport report_;
   absl::flat_hash_map<std::string, double> noise_;
   int pass_ = 0;
@@ -164,6 +179,7 @@ class Checker {
   std::optional<Snapshot> before_;
   Trial outputs_;
   bool replayed_ = false;
+  bool replayed_numbers_ = false;  // In any pass so far.
 };
 
 std::string Listed(std::span<const std::string> names) {
@@ -224,6 +240,11 @@ std::string CheckReport::ToString() const {
       text = "nothing was proved\n";
   }
   if (!cause.empty()) text += "cause: " + cause + "\n";
+  if (!not_finite_steps.empty()) {
+    text += absl::StrFormat(
+        "not finite, and so no proof: %s of NaN or infinity, the first being step %d\n",
+        internal::Counted(not_finite_steps.size(), "step"), not_finite_steps.front());
+  }
   if (!nondeterministic.empty()) {
     text += "rounding varies from run to run, as with atomics, in: " +
             internal::Listed(nondeterministic) + "\n";

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "cache_testing.h"
 
 namespace stepgraph {
@@ -93,6 +95,29 @@ TEST_P(ReplayCheck, FindsABodyThatFillsTheSourceOfACopyAndPassesALoopThatDoes) {
   EXPECT_EQ(report.steps, 6);
   EXPECT_THAT(report.cause, HasSubstr("the body rewrote the host source of a copy"));
   EXPECT_EQ(check(false).outcome, Outcome::kEqual);
+}
+
+TEST_P(ReplayCheck, DoesNotPassOnNaNAlone) {
+  const Array<> values(device, {0, 0, 0});
+  GraphCache cache(stream);
+  StagedScalar<> amount(cache);
+  const auto check = [&](const std::vector<float>& start, int diverges_at) {
+    values.Set(start);
+    return cache.Check(State().Add("values", values.data(), 3), 6, [&](int i) {
+      amount.Set(i + 1 < diverges_at ? 1 : INFINITY);
+      cache.Run(1, [&] { toy::Subtract(stream, values.data(), amount.live()); });
+    });
+  };
+  for (const CheckReport& report : {check({NAN, 0, 0}, 9), check({0, 0, 0}, 2)}) {
+    EXPECT_EQ(report.outcome, Outcome::kNotReplayed);
+    EXPECT_THAT(report.cause, HasSubstr("NaN"));
+  }
+  const CheckReport late = check({0, 0, 0}, 5);
+  EXPECT_TRUE(late.ok());
+  EXPECT_THAT(late.ToString(), HasSubstr("2 steps of NaN or infinity, the first being step 5"));
+  const CheckReport unused = check({0, NAN, NAN}, 9);
+  EXPECT_TRUE(unused.ok());
+  EXPECT_THAT(unused.not_finite_steps, IsEmpty());
 }
 
 TEST_P(ReplayCheck, DoesNotPassWhenItHasProvedNothing) {

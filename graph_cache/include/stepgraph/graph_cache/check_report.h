@@ -12,7 +12,8 @@ struct CheckReport {
     kEqual,         // Bit for bit, or within the noise of the `nondeterministic` buffers.
     kDiffers,       // A replay departs from eager execution.
     kUnrepeatable,  // Eager runs differ by more than rounding: a race, or unregistered state.
-    kNotReplayed,   // No graph was replayed, or nothing was there to compare, so nothing is proved.
+    kNotReplayed,   // Nothing is proved: no graph was replayed, or there was only NaN or nothing to
+                    // compare.
   };
 
   Outcome outcome = Outcome::kEqual;
@@ -24,6 +25,8 @@ struct CheckReport {
   std::vector<std::string> compared;
   // Buffers whose rounding varies between eager runs, as sums made with atomics do.
   std::vector<std::string> nondeterministic;
+  // The steps, from 1, whose results were mostly NaN or infinite, and so prove nothing.
+  std::vector<int> not_finite_steps;
 
   bool ok() const { return outcome == Outcome::kEqual; }
   std::string ToString() const;
