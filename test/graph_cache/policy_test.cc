@@ -187,6 +187,17 @@ TEST(Policy, AStormOfOneOffShapesWarnsOnceAndLetsOneSettle) {
   EXPECT_THAT(cache.warnings(), ElementsAre(HasSubstr("x: dimension 0 takes too many values")));
 }
 
+TEST(Policy, TheWarningNamesThePartWithManyValuesAndNotTheLastToChange) {
+  Driver cache({.max_graphs = 4});
+  for (std::int64_t i = 0; i < 200; ++i) {
+    cache.policy.Decide(
+        KeyOf({{"phase", i % 2}, {"x", ArrayView{nullptr, {1 + i / 2 % 3, 1 + i / 2}}}}));
+  }
+  EXPECT_THAT(cache.warnings(),
+              ElementsAre(AllOf(::testing::StartsWith("x: dimension 1 takes too many"),
+                                HasSubstr("17 of them, in 33 keys"))));
+}
+
 TEST(Policy, ACycleLongerThanTheCacheStopsCapturing) {
   for (const int run : {1, 2, 3}) {
     Driver cache({.max_graphs = 4, .audit = Audit::kOff});

@@ -1,5 +1,7 @@
 #include "stepgraph/internal/key.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -158,7 +160,6 @@ Key::Difference Key::Against(const Key& old) const {
   Difference result;
   const auto note = [&](int distance, const std::string& what, const std::string& change) {
     result.distance += distance;
-    if (result.what.empty()) result.what = what;
     absl::StrAppend(&result.detail, result.detail.empty() ? "" : "; ", what, " ", change);
   };
   const std::vector<Decoded> mine = Decode(*this);
@@ -183,6 +184,35 @@ Key::Difference Key::Against(const Key& old) const {
   }
   if (result.distance == 0 && bytes() != old.bytes()) note(1, "the order of the fields", "differs");
   return result;
+}
+
+Key::Variety Key::MostVaried(std::span<const Key* const> keys) {
+  std::vector<std::string> parts;  // In order of appearance, so that the first wins a tie.
+  absl::flat_hash_map<std::string, absl::flat_hash_set<std::string>> values;
+  const auto note = [&](const std::string& part, std::string_view value) {
+    if (!values.contains(part)) parts.push_back(part);
+    values[part].emplace(value);
+  };
+  for (const Key* key : keys) {
+    for (const Decoded& field : Decode(*key)) {
+      const std::string name(field.name);
+      if (field.tag != Tag::kArray) {
+        note(name, field.value);
+        continue;
+      }
+      const Shape shape = field.layout().shape;
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        note(absl::StrCat(name, ": dimension ", axis), absl::StrCat(shape[axis]));
+      }
+      note(name, field.value.substr(0, kArrayHeader * sizeof(std::int64_t)));
+    }
+  }
+  Variety most{.values = 1};
+  for (const std::string& part : parts) {
+    if (values[part].size() > most.values) most = {part, values[part].size()};
+  }
+  // If no part varies, the keys differ in which fields they have.
+  return most.values > 1 ? most : Variety{.values = keys.size()};
 }
 
 }  // namespace stepgraph::internal

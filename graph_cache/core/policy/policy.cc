@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "audit_schedule.h"
 #include "stepgraph/internal/require.h"
@@ -254,7 +255,7 @@ void Policy::Clear(const std::string& reason) {
 
 // How the key differs from the most similar one that is known, which explains a miss.
 Key::Difference Policy::Nearest(const Entry& entry) const {
-  Key::Difference nearest{.what = "the key", .detail = "it is the first key"};
+  Key::Difference nearest{.detail = "it is the first key"};
   const auto consider = [&](const Entry& other) {
     if (&other == &entry) return;
     Key::Difference difference = entry.key_.Against(other.key_);
@@ -278,13 +279,19 @@ Key::Difference Policy::Nearest(const Entry& entry) const {
 
 void Policy::WarnOfTooManyKeys(const Entry& entry) {
   if (mode_ == Mode::kEager || std::exchange(warned_, true)) return;
-  listener_(
-      Kind::kWarning, entry.key_,
-      absl::StrFormat("%s takes too many values for a cache of %d graphs%s, so some steps run "
-                      "eagerly. Pad it to a few buckets, pass it in device memory, leave it "
-                      "out, or raise the limits",
-                      Nearest(entry).what, max_graphs_,
-                      nodes_ > 0 ? absl::StrFormat(" and %d nodes", max_nodes_) : ""));
+  std::vector<const Key*> keys;
+  for (const List* list : {&with_graph_, &without_graph_}) {
+    for (const Entry& each : *list) keys.push_back(&each.key_);
+  }
+  const auto [what, values] = Key::MostVaried(keys);
+  listener_(Kind::kWarning, entry.key_,
+            absl::StrFormat("%s takes too many values for a cache of %d graphs%s (%d of them, in "
+                            "%d keys), so some steps run "
+                            "eagerly. Pad it to a few buckets, pass it in device memory, leave it "
+                            "out, or raise the limits",
+                            what, max_graphs_,
+                            nodes_ > 0 ? absl::StrFormat(" and %d nodes", max_nodes_) : "", values,
+                            keys.size()));
 }
 
 }  // namespace stepgraph::internal

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -31,10 +32,16 @@ class Key {
   // How this key differs from another.
   struct Difference {
     int distance = 0;    // 1 for each changed value or axis; more for an array or a new field.
-    std::string what;    // The first part that differs: "x: dimension 0".
-    std::string detail;  // All of them: "x: dimension 0 is 96, was 128; y: ..."
+    std::string detail;  // "x: dimension 0 is 96, was 128; y: ..."
   };
   Difference Against(const Key& old) const;
+
+  // The field, or the axis of an array, that has the most values among the keys.
+  struct Variety {
+    std::string what = "the key";  // "x: dimension 0"
+    std::size_t values = 0;
+  };
+  static Variety MostVaried(std::span<const Key* const> keys);
 
   std::int64_t batch = 0;  // For reports. It follows from the fields.
 
