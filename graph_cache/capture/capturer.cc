@@ -31,6 +31,7 @@ Capturer::Capturer(const Stream& stream, const Options& options, StepLife& life)
     : life_(life),
       policy_(life.policy),
       ranks_(options.ranks.impl()),
+      warnings_as_errors_(options.warnings_as_errors),
       recorder_(stream, options, life.timer) {}
 
 inline Capturer::Plan Capturer::PlanAlone(const Key& key, bool ahead) {
@@ -138,7 +139,8 @@ void Capturer::Capture(Plan& plan, Recording recording) {
 
 void Capturer::Audit(Plan& plan, Recording recording) {
   Policy::Entry& entry = *plan.entry;
-  const AuditFindings findings = recorder_.Audit(*plan.compiled, recording);
+  AuditFindings findings = recorder_.Audit(*plan.compiled, recording);
+  if (warnings_as_errors_) findings.MakeAllErrors();
   const bool freed = plan.buffers != BufferWatch::Status::kIntact;
   // Once a buffer was freed, even a doubtful change may be its replacement, so the graph must go.
   if (findings.errors.empty() && (!freed || findings.doubts.empty())) {

@@ -51,6 +51,7 @@ class Capturer {
   StepLife& life_;
   Policy& policy_;
   RanksImpl* ranks_;  // Null if alone.
+  bool warnings_as_errors_;
   Recorder recorder_;
   std::unique_ptr<Policy::Payload> single_use_;  // A graph that is launched once and not kept.
   std::set<std::string> warned_of_;              // The places of doubts.

@@ -26,11 +26,6 @@ void Findings::Add(Finding finding) {
   }
 }
 
-void Findings::Add(const Findings& more) {
-  for (const Finding& finding : more.list_) Add(finding);
-  unlisted_ += more.unlisted_;
-}
-
 std::string Findings::ToString() const {
   std::vector<std::string> sentences;
   for (auto first = list_.begin(); first != list_.end(); ++first) {
@@ -46,6 +41,18 @@ std::string Findings::ToString() const {
   }
   if (unlisted_ > 0) sentences.push_back(Counted(unlisted_, "difference") + " beyond these");
   return absl::StrJoin(sentences, ". Also, ");
+}
+
+void AuditFindings::MakeAllErrors() {
+  for (Finding doubt : doubts.list()) {
+    doubt.text.insert(0, "there is a change in ");
+    errors.Add(std::move(doubt));
+  }
+  for (const Finding& node : skipped.list()) {
+    errors.Add({node.place, "the audit cannot read " + node.text,
+                "run the replay check, and do without warnings_as_errors"});
+  }
+  doubts = skipped = {};
 }
 
 }  // namespace stepgraph::internal

@@ -17,7 +17,6 @@ struct Finding {
 class Findings {
  public:
   void Add(Finding finding);
-  void Add(const Findings& more);
 
   bool empty() const { return list_.empty(); }
   const std::vector<Finding>& list() const { return list_; }
@@ -30,6 +29,8 @@ class Findings {
 };
 
 struct AuditFindings {
+  void MakeAllErrors();
+
   Findings errors;   // Certain differences.
   Findings doubts;   // Differences that may be harmless.
   Findings skipped;  // Nodes that could not be read.

@@ -97,6 +97,20 @@ TEST_P(AuditTest, AChangeInsideAStructOnlyWarnsAndOnlyOnce) {
                         HasSubstr("as a double from byte 8, 2, now 3"))));
 }
 
+TEST_P(AuditTest, WhereWarningsAreErrorsAChangedStructThrowsOrFallsBack) {
+  const Array<> sum(device, {0});
+  double amount = 0;
+  const auto body = [&] { toy::AddInStruct(stream, sum.data(), ++amount); };
+  GraphCache raising(stream, {.warnings_as_errors = true});
+  EXPECT_THAT(StaleOnThirdCall([&] { raising.Run(1, body); }), HasSubstr("AddBoxed, a struct"));
+
+  amount = 0;
+  sum.Set({0});
+  GraphCache falling(stream, {.fall_back = true, .print = Silence, .warnings_as_errors = true});
+  Repeat(10, [&] { falling.Run(1, body); });
+  EXPECT_EQ(sum.First(), 55);
+}
+
 TEST(AuditOfAStruct, ShowsItsBytesAndTheNumbersThatTheyCouldBe) {
   struct Functor {
     std::int32_t count;

@@ -198,6 +198,19 @@ TEST(Policy, TheWarningNamesThePartWithManyValuesAndNotTheLastToChange) {
                                 HasSubstr("17 of them, in 33 keys"))));
 }
 
+TEST(Policy, WhereWarningsAreErrorsEagerStepsAreNotAnnouncedButRefused) {
+  Driver cache({.max_nodes = 10, .warnings_as_errors = true});
+  cache.Call(1, 11);
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT(ErrorOf(ErrorCode::kCapture, [&] { cache.Call(1, 11); }), HasSubstr("max_nodes"));
+  }
+  const auto storm = [&] {
+    for (int rows = 2; rows < 100; ++rows) cache.Call(rows);
+  };
+  EXPECT_THAT(ErrorOf(ErrorCode::kCapture, storm), HasSubstr("too many values"));
+  EXPECT_THAT(cache.warnings(), IsEmpty());
+}
+
 TEST(Policy, ACycleLongerThanTheCacheStopsCapturing) {
   for (const int run : {1, 2, 3}) {
     Driver cache({.max_graphs = 4, .audit = Audit::kOff});

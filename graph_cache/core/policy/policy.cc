@@ -42,6 +42,7 @@ Policy::Policy(const Options& options, AuditOrder order, Listener listener, Step
       max_graphs_(options.max_graphs),
       max_nodes_(options.max_nodes),
       fall_back_(options.fall_back),
+      warnings_as_errors_(options.warnings_as_errors),
       listener_(std::move(listener)),
       step_number_(std::move(step_number)),
       patience_(kMinPatience) {}
@@ -164,10 +165,9 @@ std::unique_ptr<Policy::Payload> Policy::Captured(Entry& entry, std::unique_ptr<
             (nodes > 0 ? absl::StrFormat("%d nodes; ", nodes) : "") +
                 (entry.why_dropped_.empty() ? "the key has no graph yet" : entry.why_dropped_));
   if (nodes > max_nodes_) {
-    listener_(Kind::kWarning, entry.key_,
-              absl::StrFormat("this key will run eagerly, as its graph has %d nodes. Raise "
-                              "max_nodes from %d",
-                              nodes, max_nodes_));
+    Warn(entry, absl::StrFormat("this key will run eagerly, as its graph has %d nodes. Raise "
+                                "max_nodes from %d",
+                                nodes, max_nodes_));
     TooLarge(entry,
              absl::StrFormat("its graph has %d nodes, and max_nodes is %d", nodes, max_nodes_));
     return graph;
@@ -277,6 +277,15 @@ Key::Difference Policy::Nearest(const Entry& entry) const {
   return nearest;
 }
 
+// These warnings are of eager steps, which a cache that may fall back has agreed to.
+void Policy::Warn(const Entry& entry, const std::string& warning) const {
+  if (warnings_as_errors_ && !may_fall_back()) {
+    Fail(ErrorCode::kCapture, "warnings are errors, and {%s} has one: %s", entry.key_.ToString(),
+         warning);
+  }
+  listener_(Kind::kWarning, entry.key_, warning);
+}
+
 void Policy::WarnOfTooManyKeys(const Entry& entry) {
   if (mode_ == Mode::kEager || std::exchange(warned_, true)) return;
   std::vector<const Key*> keys;
@@ -284,14 +293,13 @@ void Policy::WarnOfTooManyKeys(const Entry& entry) {
     for (const Entry& each : *list) keys.push_back(&each.key_);
   }
   const auto [what, values] = Key::MostVaried(keys);
-  listener_(Kind::kWarning, entry.key_,
-            absl::StrFormat("%s takes too many values for a cache of %d graphs%s (%d of them, in "
-                            "%d keys), so some steps run "
-                            "eagerly. Pad it to a few buckets, pass it in device memory, leave it "
-                            "out, or raise the limits",
-                            what, max_graphs_,
-                            nodes_ > 0 ? absl::StrFormat(" and %d nodes", max_nodes_) : "", values,
-                            keys.size()));
+  Warn(entry, absl::StrFormat(
+                  "%s takes too many values for a cache of %d graphs%s (%d of them, in "
+                  "%d keys), so some steps run "
+                  "eagerly. Pad it to a few buckets, pass it in device memory, leave it "
+                  "out, or raise the limits",
+                  what, max_graphs_, nodes_ > 0 ? absl::StrFormat(" and %d nodes", max_nodes_) : "",
+                  values, keys.size()));
 }
 
 }  // namespace stepgraph::internal

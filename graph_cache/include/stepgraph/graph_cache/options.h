@@ -53,13 +53,17 @@ struct Options {
   // the same order. Their keys may differ; they capture, replay and fall back together.
   Ranks ranks;
 
-  // The rest is for Step alone.
+  // The next three are for Step alone.
   std::uint64_t seed = 0;
   // A batch is padded with zeros to the smallest of these that holds it, and shares that graph.
   // Kernels must then leave rows beyond StepContext::rows() out of their sums.
   std::vector<std::int64_t> buckets;
   // Gives each temporary an allocation of its own, so that sanitizers see overruns.
   bool separate_temporaries = false;
+
+  // Whether to throw where a warning would be printed. What an audit doubts or cannot read then
+  // fails it, so with `fall_back` that key runs eagerly.
+  bool warnings_as_errors = false;
 };
 
 }  // namespace stepgraph

@@ -140,6 +140,7 @@ class Policy {
   bool MayDisplace(Entry& entry, std::uint64_t previous_use);
   void EvictOldest();
   Key::Difference Nearest(const Entry& entry) const;
+  void Warn(const Entry& entry, const std::string& warning) const;
   void WarnOfTooManyKeys(const Entry& entry);
 
   Mode mode_;
@@ -148,6 +149,7 @@ class Policy {
   std::size_t max_graphs_;
   std::size_t max_nodes_;
   bool fall_back_;
+  bool warnings_as_errors_;
   Listener listener_;
   StepNumber step_number_;
 
