@@ -35,6 +35,7 @@ Recorder::Recorder(const Stream& stream, const Options& options, StepTimer& time
     : stream_(stream),
       timer_(timer),
       capture_{.guard_default_stream = options.guard_default_stream},
+      allow_pageable_copies_(options.allow_pageable_copies),
       watch_buffers_(options.audit != Audit::kOff),
       // A program that itself asks for an audit of every call may rely on its body being called.
       watch_host_sources_(options.audit != Audit::kAlways || EnvironmentAuditsAlways()) {}
@@ -49,7 +50,7 @@ Recording Recorder::Record(StepCall& call, const Compiled* audited) const {
   SharedOutputs outputs;
   Graph graph = stream_.Capture([&] { outputs = call.Body(); }, capture_);
   std::vector<Node> nodes = ReadNodes(graph);
-  RequireReplayable(nodes);
+  RequireReplayable(nodes, allow_pageable_copies_);
   return {std::move(graph), std::move(nodes), std::move(outputs), std::move(sources)};
 }
 

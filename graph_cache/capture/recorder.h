@@ -54,6 +54,7 @@ class Recorder {
   Stream stream_;
   StepTimer& timer_;
   CaptureOptions capture_;
+  bool allow_pageable_copies_;
   bool watch_buffers_;
   bool watch_host_sources_;
 };

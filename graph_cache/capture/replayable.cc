@@ -1,14 +1,45 @@
 #include "replayable.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <pthread.h>
 
 #include <cstdint>
 
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::internal {
+namespace {
 
-void RequireReplayable(std::span<const Node> nodes) {
+// Whether the address is on this thread's stack, in a frame deeper than `frame`.
+bool IsInDeeperFrame(const void* address, const void* frame) {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return false;
+  void* lowest = nullptr;
+  std::size_t bytes = 0;
+  pthread_attr_getstack(&attributes, &lowest, &bytes);
+  pthread_attr_destroy(&attributes);
+  const auto depth = [&](const void* place) {
+    return reinterpret_cast<std::uintptr_t>(place) - reinterpret_cast<std::uintptr_t>(lowest);
+  };
+  return depth(frame) < bytes && depth(address) < depth(frame);
+}
+
+void CheckPageableCopy(const Node& copy, bool allowed, const void* frame) {
+  const bool upload = copy.pageable == Node::Pageable::kSource;
+  if (allowed && !IsInDeeperFrame(copy.arguments[upload ? 1 : 0].As<const void*>(), frame)) return;
+  Fail(ErrorCode::kCapture,
+       "the step copies %d bytes %s %s, and a graph keeps only the address, to %s on every replay. "
+       "Use %s. Memory that outlives the graph%s may be a stepgraph::Pinned<T> or PinnedBuffer, or "
+       "stay pageable with allow_pageable_copies",
+       copy.arguments[2].As<std::size_t>(), upload ? "to the device from" : "from the device to",
+       allowed ? "a local variable of its body" : "pageable host memory", upload ? "read" : "write",
+       upload ? "a StagedInput or an input of a Step" : "a Readback or an output of a Step",
+       upload ? ", and that the body does not fill," : "");
+}
+
+}  // namespace
+
+void RequireReplayable(std::span<const Node> nodes, bool allow_pageable_copies) {
   if (nodes.empty()) {
     Fail(ErrorCode::kCapture,
          "the step queued nothing on its stream, so its graph would be empty. "
@@ -17,16 +48,8 @@ void RequireReplayable(std::span<const Node> nodes) {
   absl::flat_hash_map<std::uintptr_t, std::size_t> unfreed;
   for (const Node& node : nodes) {
     if (!node.readable) continue;
-    if (node.pageable != Node::Pageable::kNeither) {
-      const bool upload = node.pageable == Node::Pageable::kSource;
-      Fail(ErrorCode::kCapture,
-           "the step copies %d bytes %s pageable host memory, and a graph keeps only the address, "
-           "to %s on every replay. Use a stepgraph::Pinned<T> or PinnedBuffer that outlives the "
-           "graph, or %s",
-           node.arguments[2].As<std::size_t>(),
-           upload ? "to the device from" : "from the device to", upload ? "read" : "write",
-           upload ? "a StagedInput or an input of a Step" : "a Readback or an output of a Step");
-    }
+    if (node.pageable != Node::Pageable::kNeither)
+      CheckPageableCopy(node, allow_pageable_copies, __builtin_frame_address(0));
     if (node.kind == Node::Kind::kAllocate) {
       unfreed[node.arguments[0].As<std::uintptr_t>()] = node.arguments[1].As<std::size_t>();
     } else if (node.kind == Node::Kind::kFree) {

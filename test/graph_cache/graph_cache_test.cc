@@ -164,6 +164,45 @@ TEST_P(GraphCacheTest, ACopyOfPageableMemoryIsRefusedAndOfPinnedMemoryIsNot) {
   EXPECT_THAT(values.Get(), ElementsAre(5, 6, 7, 8));
 }
 
+TEST_P(GraphCacheTest, PageableCopiesCanBeAllowedAndAreStillWatched) {
+  const Array<> value(device, {0});
+  GraphCache cache(stream, {.allow_pageable_copies = true});
+  float in = 0;
+  float out = 0;
+  const auto run = [&](bool fill) {
+    cache.Run({{"fill", fill}}, [&] {
+      if (fill) in += 1;
+      stream.CopyToDevice(value.data(), &in, sizeof in);
+      toy::Increment(stream, value.data());
+      stream.CopyToHost(&out, value.data(), sizeof out);
+    });
+    stream.Synchronize();
+    in = out;
+  };
+  Repeat(6, [&] { run(false); });
+  EXPECT_EQ(out, 6);
+  EXPECT_EQ(Modes(cache.Drain()), "wcarrr");
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(3, [&] { run(true); }); }),
+              HasSubstr("rewrote"));
+}
+
+// AddressSanitizer keeps locals elsewhere than on the stack, unless it is told not to.
+[[gnu::no_sanitize_address]] void UploadLocal(const Stream& stream, float* to, bool wait) {
+  const float local = 1;
+  stream.CopyToDevice(to, &local, sizeof local);
+  if (wait) stream.Synchronize();
+}
+
+TEST_P(GraphCacheTest, ACopyOfTheBodysOwnVariableIsRefusedEvenSo) {
+  const Array<> value(device, {0});
+  GraphCache cache(stream, {.allow_pageable_copies = true});
+  const auto run = [&](bool wait) {
+    cache.Run(1, [&] { UploadLocal(stream, value.data(), wait); });
+  };
+  run(true);
+  EXPECT_THAT(ErrorOf(ErrorCode::kCapture, [&] { run(false); }), HasSubstr("a local variable"));
+}
+
 TEST_P(GraphCacheTest, CallbacksSeeEveryStepInOrderAndCauseNoCapture) {
   const Array<> count(device, {0});
   GraphCache cache(stream, {.recent_steps = 3});

@@ -64,6 +64,9 @@ struct Options {
   // Whether to throw where a warning would be printed. What an audit doubts or cannot read then
   // fails it, so with `fall_back` that key runs eagerly.
   bool warnings_as_errors = false;
+  // Whether a graph may copy to or from host memory that is not pinned. It must then outlive the
+  // graph, as each replay uses the same address.
+  bool allow_pageable_copies = false;
 };
 
 }  // namespace stepgraph
