@@ -6,6 +6,7 @@ host_samples = {
 cuda_samples = {}
 if with_cuda
   cuda_samples = {
+    'caching-allocator': files('caching_allocator.cu'),
     'own-kernels': files('own_kernels.cu'),
     'own-op': files('own_op.cu'),
     'port-after': files('port_default_stream/after.cu'),

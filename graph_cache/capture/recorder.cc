@@ -34,9 +34,7 @@ class Stage {
 Recorder::Recorder(const Stream& stream, const Options& options, StepTimer& timer)
     : stream_(stream),
       timer_(timer),
-      capture_{.guard_default_stream = options.guard_default_stream},
-      allow_pageable_copies_(options.allow_pageable_copies),
-      watch_buffers_(options.audit != Audit::kOff),
+      options_(options),
       // A program that itself asks for an audit of every call may rely on its body being called.
       watch_host_sources_(options.audit != Audit::kAlways || EnvironmentAuditsAlways()) {}
 
@@ -48,10 +46,23 @@ Recording Recorder::Record(StepCall& call, const Compiled* audited) const {
     sources.emplace(stream_.device().impl()).Add(audited->host_sources);
   }
   SharedOutputs outputs;
-  Graph graph = stream_.Capture([&] { outputs = call.Body(); }, capture_);
+  Graph graph = CaptureBetweenHooks([&] { outputs = call.Body(); });
   std::vector<Node> nodes = ReadNodes(graph);
-  RequireReplayable(nodes, allow_pageable_copies_);
+  RequireReplayable(nodes, options_.allow_pageable_copies);
   return {std::move(graph), std::move(nodes), std::move(outputs), std::move(sources)};
+}
+
+Graph Recorder::CaptureBetweenHooks(FunctionRef<void()> body) const {
+  if (options_.before_capture) options_.before_capture();
+  std::optional<Graph> graph;
+  try {
+    graph = stream_.Capture(body, {.guard_default_stream = options_.guard_default_stream});
+  } catch (...) {
+    if (options_.after_capture) options_.after_capture();
+    throw;
+  }
+  if (options_.after_capture) options_.after_capture();
+  return std::move(*graph);
 }
 
 std::unique_ptr<Compiled> Recorder::Compile(Recording recording) const {
@@ -86,7 +97,8 @@ AuditFindings Recorder::Audit(Compiled& compiled, const Recording& now) const {
 }
 
 BufferWatch Recorder::Watch(std::span<const Node> nodes) const {
-  return watch_buffers_ ? BufferWatch(stream_.device().impl(), nodes) : BufferWatch();
+  return options_.audit != Audit::kOff ? BufferWatch(stream_.device().impl(), nodes)
+                                       : BufferWatch();
 }
 
 }  // namespace stepgraph::internal

@@ -39,6 +39,7 @@ struct Compiled final : Policy::Payload {
 // Turns a body into a graph, and times each stage as a phase of the step.
 class Recorder {
  public:
+  // It refers to the options, which must outlive it.
   Recorder(const Stream& stream, const Options& options, StepTimer& timer);
 
   // `audited` is the graph that it will be compared with, if any. If that graph reads host memory,
@@ -49,13 +50,12 @@ class Recorder {
   AuditFindings Audit(Compiled& compiled, const Recording& now) const;
 
  private:
+  Graph CaptureBetweenHooks(FunctionRef<void()> body) const;
   BufferWatch Watch(std::span<const Node> nodes) const;
 
   Stream stream_;
   StepTimer& timer_;
-  CaptureOptions capture_;
-  bool allow_pageable_copies_;
-  bool watch_buffers_;
+  const Options& options_;
   bool watch_host_sources_;
 };
 

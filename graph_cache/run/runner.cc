@@ -42,7 +42,7 @@ Runner::Runner(const Stream& stream, const Options& options)
       device_(stream.device().impl()),
       options_(options),
       life_(device_.info, options, AuditOrder::kAfterCapture, *this),
-      capturer_(stream, options, life_) {
+      capturer_(stream, options_, life_) {
   if (!options.time_regions) return;
   regions_.emplace(stream, StepTimer::Slots(options));
   life_.timer.add_details = [this](StepRecord& record, std::size_t slot) {

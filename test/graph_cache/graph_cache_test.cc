@@ -203,6 +203,28 @@ TEST_P(GraphCacheTest, ACopyOfTheBodysOwnVariableIsRefusedEvenSo) {
   EXPECT_THAT(ErrorOf(ErrorCode::kCapture, [&] { run(false); }), HasSubstr("a local variable"));
 }
 
+TEST_P(GraphCacheTest, HooksSurroundEveryRecordingHoweverItEndsAndMayAllocate) {
+  const Array<> count(device, {0});
+  std::string calls;
+  const auto hook = [&](char mark) {
+    return [&, mark] {
+      const DeviceBuffer buffer(device, 4);
+      calls += mark;
+    };
+  };
+  GraphCache cache(stream, {.before_capture = hook('('), .after_capture = hook(')')});
+  const auto run = [&](int key) {
+    cache.Run(key, [&] {
+      calls += std::to_string(key);
+      toy::Increment(stream, count.data());
+      if (key == 2) stream.Synchronize();
+    });
+  };
+  for (const int key : {1, 1, 1, 1, 2}) run(key);
+  ErrorOf(ErrorCode::kCapture, [&] { run(2); });
+  EXPECT_EQ(calls, "1(1)(1)2(2)");
+}
+
 TEST_P(GraphCacheTest, CallbacksSeeEveryStepInOrderAndCauseNoCapture) {
   const Array<> count(device, {0});
   GraphCache cache(stream, {.recent_steps = 3});

@@ -36,5 +36,6 @@ class Samples(unittest.TestCase):
     @unittest.skipUnless(DEVICE == "cuda", "needs CUDA")
     def test_those_with_kernels_of_their_own(self):
         self.assertIn("result: 2 2", self.run_sample("own-op"))
+        self.assertIn("result: 400 42", self.run_sample("caching-allocator"))
         self.assertIn("2 captures", self.run_sample("solver"))
         self.assertIn("replay equals eager", self.run_sample("own-kernels"))

@@ -67,6 +67,11 @@ struct Options {
   // Whether a graph may copy to or from host memory that is not pinned. It must then outlive the
   // graph, as each replay uses the same address.
   bool allow_pageable_copies = false;
+  // Called on your thread around each recording of the body, an audit's too, with no capture open.
+  // A caching allocator must keep what it gives out between the two from all later eager code, as
+  // replays will write to it. `after_capture` is called however the recording ends.
+  std::function<void()> before_capture;
+  std::function<void()> after_capture;
 };
 
 }  // namespace stepgraph
