@@ -7,8 +7,10 @@
 #include "driver.h"
 #include "errors.h"
 #include "factories.h"
+#include "graphs/capture_fault.h"
 #include "owned.h"
 #include "stepgraph/cuda/launch.h"
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/host_clock.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/internal/text.h"
@@ -170,6 +172,8 @@ Stream Borrow(cudaStream_t stream, cudaStream_t null_stream) {
 }
 
 CurrentDevice::CurrentDevice(int ordinal) {
+  // Our every call starts here, and may overwrite the error of an unchecked one in the body.
+  if (internal::ThisThreadIsCapturing()) NoteErrorInCapture(cudaPeekAtLastError());
   int current = 0;
   Check(cudaGetDevice(&current), "cudaGetDevice");
   if (current == ordinal && ThisThreadHasContext()) return;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "graphs/capture_fault.h"
 #include "stepgraph/cuda/interop.h"
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::cuda {
@@ -20,12 +22,12 @@ const char* CaptureAdvice(cudaError_t status) {
     case cudaErrorStreamCaptureUnsupported:
       return "the step synchronized, polled or allocated (cudaStreamSynchronize, "
              "cudaDeviceSynchronize, cudaMalloc, cudaFree and the like), which cannot be recorded. "
-             "Allocate beforehand, and decide on the device or read results after the step";
+             "Allocate beforehand, and decide on the device or read results after the step. Thrust "
+             "does both unless it has the policy par_nosync and an allocator";
     case cudaErrorStreamCaptureImplicit:
-      return "work went to a default stream, and would be missing from the graph. Either a launch, "
-             "copy or library handle in the step lacks the step's stream (pass it, and use "
-             "cudaMemcpyAsync), or another thread used the legacy stream (give it its own, or "
-             "record a non-blocking stream with guard_default_stream off)";
+      return "work went to a default stream, and would be missing from the graph. It was a launch "
+             "or copy in the step, and not another thread: pass it the step's stream, and use "
+             "cudaMemcpyAsync";
     case cudaErrorStreamCaptureUnjoined:
       return "work was forked to another stream and never joined. Record an event after it, and "
              "make the step's stream wait for that event";
@@ -36,15 +38,18 @@ const char* CaptureAdvice(cudaError_t status) {
     case cudaErrorCapturedEvent:
       return "an event recorded during a capture only orders the graph's work, and is never "
              "reached. Record one after the launch instead";
-    case cudaErrorStreamCaptureInvalidated:
-      return "the step made a call that cannot be recorded: it synchronized, polled, allocated or "
-             "created a library handle, or work went to a default stream (a launch or cudaMemcpy "
-             "without the step's stream, or another thread on the legacy stream), or another "
-             "thread synchronized the whole device. Allocate beforehand, pass the step's stream "
-             "everywhere, wait for streams and not for the device, and read results after the step";
     default:
       return nullptr;
   }
+}
+
+void FailForAnotherCapture(const char* what) {
+  Fail(ErrorCode::kCapture,
+       "%s cannot go ahead, as a capture is open that is not this step's: one that the caller or a "
+       "library began, or the step of another thread. End your own capture before you call "
+       "stepgraph, and keep other threads' steps apart from the legacy stream and from "
+       "cudaDeviceSynchronize",
+       what);
 }
 
 std::string Describe(cudaError_t status) {
@@ -59,6 +64,16 @@ void Check(cudaError_t status, const char* what) {
          "work on the GPU failed: %s, noticed in %s. CUDA cannot recover from this, so the process "
          "must restart; to find the kernel, run it under compute-sanitizer --report-api-errors no",
          Describe(status), what);
+  }
+  const bool recording = internal::ThisThreadIsCapturing();
+  if (recording) NoteErrorInCapture(status);
+  if (status == cudaErrorStreamCaptureInvalidated && recording) {
+    Fail(ErrorCode::kCapture, "an earlier call has broken the capture, so %s failed", what);
+  }
+  if (!recording &&
+      (status == cudaErrorStreamCaptureUnsupported || status == cudaErrorStreamCaptureImplicit ||
+       status == cudaErrorStreamCaptureInvalidated)) {
+    FailForAnotherCapture(absl::StrFormat("%s (%s)", what, cudaGetErrorName(status)).c_str());
   }
   if (const char* advice = CaptureAdvice(status)) {
     Fail(ErrorCode::kCapture, "%s (%s in %s)", advice, cudaGetErrorName(status), what);

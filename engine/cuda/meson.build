@@ -10,6 +10,7 @@ engine_cuda_host = static_library(
   'driver.cc',
   'errors.cc',
   'graphs/capture.cc',
+  'graphs/capture_fault.cc',
   'graphs/graph.cc',
   'graphs/kernel_reader.cc',
   'graphs/nodes.cc',

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "errors.h"
 #include "factories.h"
 #include "graphs/capture.h"
 #include "kernels.h"
@@ -117,6 +118,13 @@ class CudaStream final : public internal::StreamImpl {
   void Synchronize() override {
     const CurrentDevice current(ordinal_);
     Check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
+  }
+
+  void RefuseUsersCapture() override {
+    const CurrentDevice current(ordinal_);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    Check(cudaStreamIsCapturing(stream_, &status), "cudaStreamIsCapturing");
+    if (status != cudaStreamCaptureStatusNone) FailForAnotherCapture("the step");
   }
 
   void Run(FunctionRef<void()> body) override {

@@ -89,6 +89,8 @@ void Runner::RunStep(StepCall& call) {
   key_.Clear();
   const std::int64_t batch = call.Describe(key_);
   Capturer::Plan plan = MakePlan();
+  // A replay spares itself the question, as CUDA refuses to launch a graph into a capture.
+  if (plan.mode != StepMode::kReplay) stream_.impl().RefuseUsersCapture();
   std::optional<ProfilerRange> key_range;
   if (name_ranges_) key_range.emplace(key_.ToString().c_str());
   try {

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "capture_fault.h"
 #include "errors.h"
 #include "stepgraph/cuda/interop.h"
 #include "stepgraph/internal/require.h"
@@ -20,7 +21,12 @@ class OpenCapture {
   };
 
   OpenCapture(cudaStream_t stream, cudaStreamCaptureMode mode) : stream_(stream) {
-    Check(cudaStreamBeginCapture(stream, mode), "cudaStreamBeginCapture");
+    const cudaError_t status = cudaStreamBeginCapture(stream, mode);
+    if (status == cudaErrorIllegalState) {
+      Ignore(status);
+      FailForAnotherCapture("recording the step");
+    }
+    Check(status, "cudaStreamBeginCapture");
   }
   OpenCapture(const OpenCapture&) = delete;
   OpenCapture& operator=(const OpenCapture&) = delete;
@@ -47,27 +53,38 @@ bool HasNodes(const OwnedGraph& graph) {
   return count > 0;
 }
 
-// Picks the error that best names the cause. After the first fault, every further call on the
-// stream reports only that the capture is invalid.
-cudaError_t Diagnose(cudaError_t left_by_body, cudaError_t ended,
-                     const OpenCapture::Outcome& guard) {
-  for (const cudaError_t status : {left_by_body, ended, guard.status}) {
-    if (IsSticky(status)) return status;
+bool IsBlocking(cudaStream_t stream) {
+  unsigned flags = 0;
+  Check(cudaStreamGetFlags(stream, &flags), "cudaStreamGetFlags");
+  return (flags & cudaStreamNonBlocking) == 0;
+}
+
+// What the body threw, if anything.
+struct Thrown {
+  std::exception_ptr exception;
+  std::string foreign_text;    // Empty if it is one of our own errors.
+  bool names_a_cause = false;  // It is ours, and no CUDA call had failed before it.
+};
+
+Thrown CallBody(FunctionRef<void()> body) {
+  try {
+    body();
+    return {};
+  } catch (const Error& error) {
+    NoteErrorInCapture(cudaPeekAtLastError());
+    return {std::current_exception(), "",
+            ErrorsSeenInCapture().first == cudaSuccess || error.code() == ErrorCode::kDeviceLost};
+  } catch (const std::exception& error) {
+    return {std::current_exception(),
+            absl::StrFormat(". The step then threw \"%s\"", error.what())};
   }
-  if (left_by_body != cudaSuccess && left_by_body != cudaErrorStreamCaptureInvalidated) {
-    return left_by_body;
-  }
-  // Stray work shows as a broken guard (the legacy stream) or as nodes in it (the per-thread one).
-  const bool only_guard_broke =
-      ended == cudaSuccess && guard.status == cudaErrorStreamCaptureInvalidated;
-  if (only_guard_broke || HasNodes(guard.graph)) return cudaErrorStreamCaptureImplicit;
-  return ended != cudaSuccess ? ended : guard.status;
 }
 
 }  // namespace
 
 OwnedGraph CaptureGraph(cudaStream_t stream, FunctionRef<void()> body,
                         const CaptureOptions& options) {
+  const bool blocking = IsBlocking(stream);
   std::optional<OpenCapture> guard;
   if (options.guard_default_stream && stream != cudaStreamPerThread) {
     guard.emplace(cudaStreamPerThread, cudaStreamCaptureModeRelaxed);
@@ -75,28 +92,30 @@ OwnedGraph CaptureGraph(cudaStream_t stream, FunctionRef<void()> body,
   // Thread-local, so that other threads may go on allocating and polling.
   OpenCapture capture(stream, cudaStreamCaptureModeThreadLocal);
 
-  std::exception_ptr thrown;
-  std::string context = "the recording";
-  bool explained = false;  // Our own errors already name their cause.
-  try {
-    body();
-  } catch (const Error&) {
-    thrown = std::current_exception();
-    explained = true;
-  } catch (const std::exception& error) {
-    thrown = std::current_exception();
-    context = absl::StrFormat("the recording, which threw \"%s\"", error.what());
-  }
+  ErrorsSeenInCapture() = {};
+  const Thrown thrown = CallBody(body);
   const cudaError_t left_by_body = cudaGetLastError();
+  NoteErrorInCapture(left_by_body);
   OpenCapture::Outcome outcome = capture.End();
-  const cudaError_t fault =
-      Diagnose(left_by_body, outcome.status, guard ? guard->End() : OpenCapture::Outcome{});
-
-  // An exception between a fork and its join is the cause, and the unjoined stream its effect.
-  if (thrown && (explained || fault == cudaSuccess || fault == cudaErrorStreamCaptureUnjoined)) {
-    std::rethrow_exception(thrown);
+  const OpenCapture::Outcome guarded = guard ? guard->End() : OpenCapture::Outcome{};
+  for (const cudaError_t status : {left_by_body, outcome.status, guarded.status}) {
+    if (IsSticky(status)) Check(status, "the recording");
   }
-  Check(fault, context.c_str());
+  if (thrown.names_a_cause) std::rethrow_exception(thrown.exception);
+  const std::string cause =
+      ExplainBrokenCapture({.seen = ErrorsSeenInCapture(),
+                            .ended = outcome.status,
+                            .guard_ended = guard ? std::optional(guarded.status) : std::nullopt,
+                            .guard_has_nodes = HasNodes(guarded.graph),
+                            .stream_is_blocking = blocking});
+  if (!cause.empty()) throw Error(ErrorCode::kCapture, cause + thrown.foreign_text);
+  // An exception between a fork and its join is the cause, and the unjoined stream its effect.
+  if (thrown.exception && (left_by_body == cudaSuccess || thrown.foreign_text.empty())) {
+    std::rethrow_exception(thrown.exception);
+  }
+  for (const cudaError_t status : {left_by_body, outcome.status, guarded.status}) {
+    Check(status, "the recording");
+  }
   return std::move(outcome.graph);
 }
 

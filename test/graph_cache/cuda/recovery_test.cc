@@ -1,4 +1,5 @@
 #include <stdexcept>
+#include <thread>
 
 #include "failed_captures.h"
 #include "raw_kernels.h"
@@ -78,6 +79,74 @@ void FailCapturesAndRecover(const Stream& stream, const std::function<void()>& a
 namespace {
 
 SUITE_ON_CUDA(Recovery);
+
+// The error of a key's capture, whose body makes `fault` only while it is recorded.
+std::string CaptureError(const Stream& stream,
+                         const std::function<void(cudaStream_t, float*)>& fault) {
+  const Array<> count(stream.device(), {0});
+  GraphCache cache(stream);
+  cache.Run(1, [&](cudaStream_t s) { raw::Increment(s, count.data()); });
+  return ErrorOf(ErrorCode::kCapture, [&] {
+    cache.Run(1, [&](cudaStream_t s) {
+      raw::Increment(s, count.data());
+      fault(s, count.data());
+    });
+  });
+}
+
+TEST_P(Recovery, TheFirstFaultIsNamedAndNotWhatFollowsFromIt) {
+  const std::vector<std::function<void(cudaStream_t, float*)>> sequels = {
+      [](cudaStream_t s, float* x) { raw::Increment(s, x); },
+      [](cudaStream_t s, float* x) { raw::LaunchTooManyThreads(s, x); },
+      [&](cudaStream_t, float* x) { toy::Increment(stream, x); },
+      [](cudaStream_t, float*) { cudaGetLastError(); },
+      [](cudaStream_t, float*) { throw std::runtime_error("the count is 0"); },
+  };
+  for (const auto& sequel : sequels) {
+    const std::string error = CaptureError(stream, [&](cudaStream_t s, float* x) {
+      cudaStreamSynchronize(s);
+      sequel(s, x);
+    });
+    EXPECT_THAT(error, AllOf(::testing::StartsWith("the step synchronized"),
+                             Not(HasSubstr("thread")), Not(HasSubstr("default stream"))));
+  }
+}
+
+TEST_P(Recovery, AnotherThreadsFaultIsNotBlamedOnTheStep) {
+  const auto error_of = [&](const std::function<void(float*)>& fault) {
+    return CaptureError(stream, [&](cudaStream_t, float* x) { std::thread(fault, x).join(); });
+  };
+  EXPECT_THAT(error_of([](float*) { cudaDeviceSynchronize(); }),
+              AllOf(::testing::StartsWith("cudaDeviceSynchronize was called while"),
+                    HasSubstr("so it was another thread"), Not(HasSubstr("allocated"))));
+  EXPECT_THAT(error_of([](float* x) { raw::Increment(nullptr, x); }),
+              AllOf(::testing::StartsWith("work went to a default stream"),
+                    HasSubstr("so it was another thread")));
+}
+
+TEST_P(Recovery, ACaptureThatTheCallerHasOpenIsNamedAtEveryStageOfAKey) {
+  const Array<> count(device, {0});
+  const Stream other = device.NewStream();
+  GraphCache cache(stream);
+  const auto run = [&] { cache.Run(1, [&](cudaStream_t s) { raw::Increment(s, count.data()); }); };
+  const auto error_within = [&](cudaStream_t captured, const std::function<void()>& action) {
+    cuda::Check(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal), "beginning");
+    std::string error = ErrorOf(ErrorCode::kCapture, action);
+    cudaGraph_t graph = nullptr;
+    if (cudaStreamEndCapture(captured, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    return error;
+  };
+  const auto names_it = HasSubstr("a capture is open that is not this step's");
+  Repeat(5, [&] {
+    EXPECT_THAT(error_within(cuda::Native(stream), run), names_it);
+    run();
+    EXPECT_THAT(error_within(cuda::Native(other), [&] { cache.Drain(); }), names_it);
+    cache.Drain();
+  });
+  EXPECT_EQ(count.First(), 5);
+  EXPECT_EQ(Modes(cache.Drain()), "wcarr");
+}
 
 TEST_P(Recovery, AHundredFailedCapturesLeaveAllUsable) {
   for (const Stream& captured : {stream, device.stream()}) {

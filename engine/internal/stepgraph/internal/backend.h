@@ -78,6 +78,8 @@ class StreamImpl : public Resource {
   virtual void Wait(EventImpl& event) = 0;
   virtual void Synchronize() = 0;
 
+  // Throws if the user has begun a capture here, which would swallow whatever we queue.
+  virtual void RefuseUsersCapture() {}
   // Calls code that queues work here, and throws if it left an error behind.
   virtual void Run(FunctionRef<void()> body) = 0;
   // Records `body`. However that ends, no stream is left capturing.
