@@ -49,6 +49,8 @@ void EndExclusion() {
 
 }  // namespace
 
+void RefuseMovedFrom() { Reject("an object of stepgraph's was used after it was moved from"); }
+
 void Release::operator()(Resource* resource) const noexcept {
   Gate& gate = TheGate();
   {

@@ -19,7 +19,7 @@ thread_local std::vector<internal::Node> library_calls;  // Of this thread's cap
 void internal::NoteLibraryCall(Node call) { library_calls.push_back(std::move(call)); }
 
 Stream::Stream(std::unique_ptr<internal::StreamImpl> impl)
-    : impl_(impl.release(), internal::Release()) {}
+    : impl_({impl.release(), internal::Release()}) {}
 
 Device Stream::device() const { return Device(impl_->device); }
 

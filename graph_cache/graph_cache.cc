@@ -39,7 +39,8 @@ GraphCache::GraphCache(const Stream& stream, const Options& options) {
   Require(options.buckets.empty(),
           "a GraphCache cannot pad buffers that it does not own: use a Step, or round the key up "
           "yourself and pass the real row count in a StagedScalar");
-  runner_ = internal::Runner::Create(stream, internal::ResolveOptions(options));
+  runner_ =
+      internal::SharedHandle(internal::Runner::Create(stream, internal::ResolveOptions(options)));
 }
 
 void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void()> body) {
@@ -56,7 +57,7 @@ void GraphCache::SetStrict(bool strict) { runner_->SetStrict(strict); }
 void GraphCache::Invalidate() { runner_->Invalidate(); }
 
 CheckReport GraphCache::Check(const State& state, int steps, FunctionRef<void(int)> iteration) {
-  return CheckReplay(runner_, state, steps, iteration,
+  return CheckReplay(runner_.shared(), state, steps, iteration,
                      [](std::size_t /*slot*/) { return std::vector<internal::Contents>(); });
 }
 

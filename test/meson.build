@@ -21,6 +21,7 @@ portable_sources = files(
   'engine/stream_contract_test.cc',
   'graph_cache/audit_test.cc',
   'graph_cache/graph_cache_test.cc',
+  'graph_cache/misuse_test.cc',
   'graph_cache/replay_check_test.cc',
   'graph_cache/step_test.cc',
   'ops/elementwise_cases.cc',

@@ -66,7 +66,7 @@ Optimizer::Optimizer(const Parameters& parameters, const Options& options) {
   Require(internal::Context::Current() == nullptr,
           "an optimizer must be made outside the step, or it would start afresh on every call");
   Validate(options);
-  impl_ = std::make_shared<const Impl>(parameters, options);
+  impl_ = internal::SharedHandle(std::make_shared<const Impl>(parameters, options));
 }
 
 void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const {

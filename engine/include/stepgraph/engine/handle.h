@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 // How public classes hold their back end's objects. Nothing in `internal` is API.
 namespace stepgraph::internal {
@@ -25,6 +26,15 @@ struct Release {
   void operator()(Resource* resource) const noexcept;
 };
 
+// Throws kInvalidArgument.
+[[noreturn]] void RefuseMovedFrom();
+
+template <typename T>
+T* Checked(T* pointer) {
+  if (pointer == nullptr) RefuseMovedFrom();
+  return pointer;
+}
+
 // Owns a T, which may be incomplete wherever the handle is only moved or destroyed.
 template <typename T>
 class Handle {
@@ -32,11 +42,34 @@ class Handle {
   Handle() = default;
   explicit Handle(std::unique_ptr<T> resource) : resource_(resource.release()) {}
 
-  T& operator*() const { return static_cast<T&>(*resource_); }
+  T& operator*() const { return static_cast<T&>(*Checked(resource_.get())); }
   T* operator->() const { return &**this; }
 
  private:
   std::unique_ptr<Resource, Release> resource_;
+};
+
+// A shared_ptr that throws if it is used after a move, as a Handle does.
+template <typename T>
+class SharedHandle {
+ public:
+  SharedHandle() = default;
+  explicit SharedHandle(std::shared_ptr<T> pointer) : pointer_(std::move(pointer)) {}
+
+  T& operator*() const { return *Checked(pointer_.get()); }
+  T* operator->() const { return Checked(pointer_.get()); }
+  const std::shared_ptr<T>& shared() const {
+    Checked(pointer_.get());
+    return pointer_;
+  }
+  std::shared_ptr<T>& shared() {
+    Checked(pointer_.get());
+    return pointer_;
+  }
+  friend bool operator==(const SharedHandle&, const SharedHandle&) = default;
+
+ private:
+  std::shared_ptr<T> pointer_;
 };
 
 }  // namespace stepgraph::internal

@@ -73,8 +73,8 @@ class Pinned {
   }
 
   T* get() const { return buffer_.data<T>(); }
-  T& operator*() const { return *get(); }
-  T* operator->() const { return get(); }
+  T& operator*() const { return *internal::Checked(get()); }
+  T* operator->() const { return internal::Checked(get()); }
 
  private:
   PinnedBuffer buffer_;

@@ -60,7 +60,7 @@ class Stream {
   friend bool operator==(const Stream&, const Stream&) = default;
 
  private:
-  std::shared_ptr<internal::StreamImpl> impl_;
+  internal::SharedHandle<internal::StreamImpl> impl_;
 };
 
 namespace cuda {

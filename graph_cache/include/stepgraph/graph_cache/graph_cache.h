@@ -78,7 +78,7 @@ class GraphCache {
   // const.
   const Graph* graph() const;
 
-  const std::shared_ptr<internal::Runner>& impl() const { return runner_; }
+  const std::shared_ptr<internal::Runner>& impl() const { return runner_.shared(); }
 
   GraphCache(GraphCache&&) noexcept = default;
   GraphCache& operator=(GraphCache&&) noexcept = default;
@@ -98,7 +98,7 @@ class GraphCache {
   void RunErased(ListRef<Field> key, FunctionRef<void()> body);
   void PrepareErased(ListRef<Field> key, FunctionRef<void()> body, const State& state);
 
-  std::shared_ptr<internal::Runner> runner_;
+  internal::SharedHandle<internal::Runner> runner_;
 };
 
 }  // namespace stepgraph

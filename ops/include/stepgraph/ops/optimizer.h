@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 
+#include "stepgraph/engine/handle.h"
 #include "stepgraph/engine/live.h"
 #include "stepgraph/engine/state.h"
 #include "stepgraph/ops/parameters.h"
@@ -64,7 +64,7 @@ class Optimizer {
 
  private:
   struct Impl;
-  std::shared_ptr<const Impl> impl_;
+  internal::SharedHandle<const Impl> impl_;
 };
 
 // The learning rate for `step`, from 0: it falls from `peak` to 0 at `total_steps`.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "stepgraph/engine/handle.h"
 #include "stepgraph/engine/state.h"
 #include "stepgraph/ops/tensor.h"
 
@@ -53,10 +54,10 @@ class Parameters {
   // The gradients by name. Prepare and Check need them too, if they accumulate over steps.
   State gradient_state() const;
 
-  const std::shared_ptr<internal::ParameterStore>& impl() const { return store_; }
+  const std::shared_ptr<internal::ParameterStore>& impl() const { return store_.shared(); }
 
  private:
-  std::shared_ptr<internal::ParameterStore> store_;
+  internal::SharedHandle<internal::ParameterStore> store_;
 };
 
 }  // namespace stepgraph
