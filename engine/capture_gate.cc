@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "stepgraph/engine/handle.h"
@@ -21,6 +22,7 @@ struct Gate {
 };
 
 thread_local bool capturing = false;
+thread_local KeepAlive* innermost_keeper = nullptr;
 
 // Much CUDA code calls exit() on any error, which would leave its user without our explanation.
 void ExplainExitInCapture() {
@@ -52,6 +54,11 @@ void EndExclusion() {
 void RefuseMovedFrom() { Reject("an object of stepgraph's was used after it was moved from"); }
 
 void Release::operator()(Resource* resource) const noexcept {
+  for (KeepAlive* keeper = innermost_keeper; keeper != nullptr; keeper = keeper->outer_) {
+    if (keeper->resource_ != resource) continue;
+    keeper->released_ = true;
+    return;
+  }
   Gate& gate = TheGate();
   {
     const std::lock_guard lock(gate.mutex);
@@ -101,6 +108,14 @@ NoCaptureScope::NoCaptureScope() {
 }
 
 NoCaptureScope::~NoCaptureScope() { EndExclusion(); }
+
+KeepAlive::KeepAlive(Resource& resource)
+    : resource_(&resource), outer_(std::exchange(innermost_keeper, this)) {}
+
+KeepAlive::~KeepAlive() {
+  innermost_keeper = outer_;
+  if (released_) Release()(resource_);
+}
 
 bool ThisThreadIsCapturing() { return capturing; }
 

@@ -4,6 +4,7 @@
 
 #include "check/replay_check.h"
 #include "run/runner.h"
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/internal/resolve_options.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 class PlainCall final : public internal::StepCall {
  public:
-  PlainCall(ListRef<Field> fields, FunctionRef<void()> body) : fields_(fields), body_(body) {}
+  PlainCall(ListRef<Field> fields, FunctionRef<void(const Stream&)> body, const Stream& stream)
+      : fields_(fields), body_(body), stream_(stream) {}
 
   std::int64_t Describe(internal::Key& key) override {
     for (const Field& field : fields_) {
@@ -24,13 +26,14 @@ class PlainCall final : public internal::StepCall {
   }
 
   internal::SharedOutputs Body() override {
-    body_();
+    body_(stream_);
     return nullptr;
   }
 
  private:
   ListRef<Field> fields_;
-  FunctionRef<void()> body_;
+  FunctionRef<void(const Stream&)> body_;
+  const Stream& stream_;
 };
 
 }  // namespace
@@ -43,13 +46,16 @@ GraphCache::GraphCache(const Stream& stream, const Options& options) {
       internal::SharedHandle(internal::Runner::Create(stream, internal::ResolveOptions(options)));
 }
 
-void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void()> body) {
-  PlainCall call(key, body);
+void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body) {
+  const internal::KeepAlive keep(*runner_);
+  PlainCall call(key, body, runner_->stream());
   runner_->Run(call);
 }
 
-void GraphCache::PrepareErased(ListRef<Field> key, FunctionRef<void()> body, const State& state) {
-  PlainCall call(key, body);
+void GraphCache::PrepareErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body,
+                               const State& state) {
+  const internal::KeepAlive keep(*runner_);
+  PlainCall call(key, body, runner_->stream());
   runner_->Prepare(call, state);
 }
 
@@ -67,8 +73,16 @@ void GraphCache::OnStep(std::function<void(const StepRecord&)> callback) {
   });
 }
 
-const Ledger& GraphCache::ledger() { return runner_->Poll(); }
-const Ledger& GraphCache::Drain() { return runner_->Drain(); }
+const Ledger& GraphCache::ledger() {
+  const internal::KeepAlive keep(*runner_);
+  return runner_->Poll();
+}
+
+const Ledger& GraphCache::Drain() {
+  const internal::KeepAlive keep(*runner_);
+  return runner_->Drain();
+}
+
 const Stream& GraphCache::stream() const { return runner_->stream(); }
 const Graph* GraphCache::graph() const { return runner_->graph(); }
 

@@ -88,20 +88,25 @@ Step::Step(const Stream& stream, std::function<void(StepContext&)> body, const O
 }
 
 Result Step::Run(ListRef<Input> inputs, ListRef<Field> fields) {
-  Impl::Call call(*impl_, inputs, fields);
-  impl_->runner->Run(call);
-  ++impl_->position.step;
-  return impl_->results.result(call.slot());
+  Impl& self = *impl_;
+  const internal::KeepAlive keep(self);
+  Impl::Call call(self, inputs, fields);
+  self.runner->Run(call);
+  ++self.position.step;
+  return self.results.result(call.slot());
 }
 
 void Step::Prepare(ListRef<Input> example, const State& state, ListRef<Field> fields) {
+  const internal::KeepAlive keep(*impl_);
   Impl::Call call(*impl_, example, fields);
   impl_->runner->Prepare(call, state);
 }
 
 CheckReport Step::Check(const State& state, int steps, FunctionRef<void(int)> iteration) {
-  return CheckReplay(impl_->runner, impl_->WithPosition(state), steps, iteration,
-                     [&](std::size_t slot) { return impl_->results.Read(slot); });
+  Impl& self = *impl_;
+  const internal::KeepAlive keep(self);
+  return CheckReplay(self.runner, self.WithPosition(state), steps, iteration,
+                     [&](std::size_t slot) { return self.results.Read(slot); });
 }
 
 void Step::SetStrict(bool strict) { impl_->runner->SetStrict(strict); }
@@ -114,11 +119,16 @@ void Step::OnStep(std::function<void(const StepRecord&, const Result&)> callback
   });
 }
 
-const Ledger& Step::ledger() { return impl_->runner->Poll(); }
+const Ledger& Step::ledger() {
+  const internal::KeepAlive keep(*impl_);
+  return impl_->runner->Poll();
+}
 
 const Ledger& Step::Drain() {
-  const Ledger& ledger = impl_->runner->Drain();
-  impl_->stager.Trim();
+  Impl& self = *impl_;
+  const internal::KeepAlive keep(self);
+  const Ledger& ledger = self.runner->Drain();
+  self.stager.Trim();
   return ledger;
 }
 

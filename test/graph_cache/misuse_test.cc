@@ -1,5 +1,6 @@
 // Wrong use throws, and neither hangs nor crashes.
 
+#include <memory>
 #include <utility>
 
 #include "cache_testing.h"
@@ -39,6 +40,36 @@ TEST_P(Misuse, AnObjectThatWasMovedFromThrows) {
   ExpectRefusedAfterAMove(parameters, [](Parameters& p) { p.count(); });
   ExpectRefusedAfterAMove(parameters, [](Parameters& p) { const Optimizer of_them(p, {}); });
   ExpectRefusedAfterAMove(Optimizer(parameters, {}), [](Optimizer& o) { o.state(); });
+}
+
+TEST_P(Misuse, AStepOrCacheThatIsDestroyedFromWithinFinishesItsCall) {
+  const Array<> count(device, {0});
+  const std::size_t before = device.allocated_bytes();
+  for (const int in_body_call : {0, 1, 2, 3}) {  // Or else in the callback.
+    count.Set({0});
+    int bodies = 0;
+    std::unique_ptr<Step> step;
+    step = std::make_unique<Step>(stream, [&](StepContext& c) {
+      if (++bodies == in_body_call) step.reset();
+      toy::Increment(c.stream(), count.data());
+      c.Output("count", DeviceArray(count.data(), {}));
+    });
+    step->OnStep([&](const StepRecord&, const Result&) { step.reset(); });
+    float calls = 0;
+    while (step) EXPECT_EQ(step->Run().Value(), ++calls);
+
+    bodies = 0;
+    auto cache = std::make_unique<GraphCache>(stream, Options{.in_flight = 2});
+    cache->OnStep([&](const StepRecord&) { cache.reset(); });
+    for (; cache; ++calls) {
+      cache->Run(1, [&](const Stream& given) {
+        if (++bodies == in_body_call) cache.reset();
+        toy::Increment(given, count.data());
+      });
+    }
+    EXPECT_EQ(count.First(), calls);
+  }
+  EXPECT_EQ(device.allocated_bytes(), before);
 }
 
 }  // namespace

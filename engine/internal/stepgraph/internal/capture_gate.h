@@ -2,6 +2,8 @@
 
 #include <source_location>
 
+#include "stepgraph/engine/handle.h"
+
 // The capture gate. A free or a device-wide wait can break a CUDA capture, even from another
 // thread, so the process keeps them apart. It is always in one of three states:
 // - Idle.
@@ -26,6 +28,23 @@ class NoCaptureScope {
   NoCaptureScope(const NoCaptureScope&) = delete;
   NoCaptureScope& operator=(const NoCaptureScope&) = delete;
   ~NoCaptureScope();
+};
+
+// For a function that calls the user's code, which may destroy the function's own object. If this
+// thread releases the resource meanwhile, it is deleted when the scope ends.
+class KeepAlive {
+ public:
+  explicit KeepAlive(Resource& resource);
+  KeepAlive(const KeepAlive&) = delete;
+  KeepAlive& operator=(const KeepAlive&) = delete;
+  ~KeepAlive();
+
+ private:
+  friend Release;
+
+  Resource* resource_;
+  KeepAlive* outer_;
+  bool released_ = false;
 };
 
 bool ThisThreadIsCapturing();

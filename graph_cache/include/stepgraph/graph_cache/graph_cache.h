@@ -25,7 +25,8 @@ class Runner;
 // records it once more, and throws kStaleGraph if that differs. Later calls only launch: the body
 // is not called, so the host values and addresses that it used are frozen.
 //
-// One thread at a time may use a cache. Destroying it waits for its steps.
+// One thread at a time may use a cache. Destroying it waits for its steps. If its own body or
+// callback destroys it, the call under way finishes first.
 class GraphCache {
  public:
   // It keeps the stream, and waits for it once to align the clocks. Bad options throw
@@ -37,7 +38,7 @@ class GraphCache {
   // throws, nothing has run, and the cache can be used again.
   template <typename Body>
   void Run(ListRef<Field> key, Body&& body) {
-    RunErased(key, [&] { Invoke(body); });
+    RunErased(key, [&](const Stream& on) { Invoke(body, on); });
   }
   template <typename Body>
   void Run(std::int64_t batch, Body&& body) {
@@ -48,7 +49,7 @@ class GraphCache {
   // device, and counts as no step. The key's first two calls are audited.
   template <typename Body>
   void Prepare(ListRef<Field> key, Body&& body, const State& state) {
-    PrepareErased(key, [&] { Invoke(body); }, state);
+    PrepareErased(key, [&](const Stream& on) { Invoke(body, on); }, state);
   }
   template <typename Body>
   void Prepare(std::int64_t batch, Body&& body, const State& state) {
@@ -86,17 +87,17 @@ class GraphCache {
 
  private:
   template <typename Body>
-  void Invoke(Body& body) const {
+  static void Invoke(Body& body, const Stream& stream) {
     if constexpr (std::is_invocable_v<Body&, const Stream&>) {
-      body(stream());
+      body(stream);
     } else if constexpr (std::is_invocable_v<Body&, CUstream_st*>) {
-      body(cuda::Native(stream()));
+      body(cuda::Native(stream));
     } else {
       body();
     }
   }
-  void RunErased(ListRef<Field> key, FunctionRef<void()> body);
-  void PrepareErased(ListRef<Field> key, FunctionRef<void()> body, const State& state);
+  void RunErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body);
+  void PrepareErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body, const State& state);
 
   internal::SharedHandle<internal::Runner> runner_;
 };
