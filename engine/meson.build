@@ -22,6 +22,7 @@ engine_lib = library(
   'ranks.cc',
   'shape.cc',
   'stream.cc',
+  'stream_use.cc',
   link_whole: base_lib,
   cpp_pch: precompiled,
   dependencies: [internal_dep, threads_dep, dl_dep, with_cuda ? cuda_headers_dep : []],

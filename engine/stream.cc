@@ -5,10 +5,12 @@
 #include "stepgraph/internal/backend.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/stream_use.h"
 
 namespace stepgraph {
 
 using internal::Direction;
+using internal::ForQueueing;
 
 namespace {
 
@@ -24,43 +26,47 @@ Stream::Stream(std::unique_ptr<internal::StreamImpl> impl)
 Device Stream::device() const { return Device(impl_->device); }
 
 void Stream::CopyToDevice(void* device, const void* pinned, std::size_t bytes) const {
-  if (bytes > 0) impl_->Copy(device, pinned, bytes, Direction::kToDevice);
+  if (bytes > 0) ForQueueing(*this).Copy(device, pinned, bytes, Direction::kToDevice);
 }
 
 void Stream::CopyToHost(void* pinned, const void* device, std::size_t bytes) const {
-  if (bytes > 0) impl_->Copy(pinned, device, bytes, Direction::kToHost);
+  if (bytes > 0) ForQueueing(*this).Copy(pinned, device, bytes, Direction::kToHost);
 }
 
 void Stream::CopyOnDevice(void* to, const void* from, std::size_t bytes) const {
-  if (bytes > 0) impl_->Copy(to, from, bytes, Direction::kOnDevice);
+  if (bytes > 0) ForQueueing(*this).Copy(to, from, bytes, Direction::kOnDevice);
 }
 
 void Stream::Zero(void* device, std::size_t bytes) const {
-  if (bytes > 0) impl_->Zero(device, bytes);
+  if (bytes > 0) ForQueueing(*this).Zero(device, bytes);
 }
 
-void Stream::Call(void (*callback)(void*), void* data) const { impl_->Call(callback, data); }
+void Stream::Call(void (*callback)(void*), void* data) const {
+  ForQueueing(*this).Call(callback, data);
+}
 
 void Stream::Record(Event& event) const {
   Require(event.impl().device == &impl_->device, "the event belongs to another device");
-  impl_->Record(event.impl());
+  ForQueueing(*this).Record(event.impl());
   event.impl().recorded = true;
 }
 
 void Stream::Wait(const Event& event) const {
   Require(event.impl().device->info.backend == impl_->device.info.backend,
           "a stream cannot wait for an event of another back end");
-  impl_->Wait(event.impl());
+  ForQueueing(*this).Wait(event.impl());
 }
 
 void Stream::Synchronize(std::source_location where) const {
   internal::RefuseWaitInCapture("Stream::Synchronize", where);
+  const internal::StreamUse use(*this);
   impl_->Synchronize();
 }
 
 void Stream::Write(void* device, const void* host, std::size_t bytes,
                    std::source_location where) const {
   internal::RefuseWaitInCapture("a blocking write", where);
+  const internal::StreamUse use(*this);
   CopyToDevice(device, host, bytes);
   impl_->Synchronize();
 }
@@ -68,17 +74,20 @@ void Stream::Write(void* device, const void* host, std::size_t bytes,
 void Stream::Read(void* host, const void* device, std::size_t bytes,
                   std::source_location where) const {
   internal::RefuseWaitInCapture("a blocking read", where);
+  const internal::StreamUse use(*this);
   CopyToHost(host, device, bytes);
   impl_->Synchronize();
 }
 
 Graph Stream::Capture(FunctionRef<void()> body, const CaptureOptions& options) const {
   const internal::CaptureScope scope;
+  const internal::StreamRecording recording(*this);
   library_calls.clear();
   try {
     Graph graph(impl_->Capture(body, options));
     graph.impl().origin = *this;
     graph.impl().library_calls.swap(library_calls);
+    graph.impl().has_work_of_another_thread = impl_->recorded_from_another_thread;
     return graph;
   } catch (const Error&) {
     throw;
@@ -94,7 +103,7 @@ Graph Stream::Capture(FunctionRef<void()> body, const CaptureOptions& options) c
 
 CUstream_st* cuda::Native(const Stream& stream) {
   Require(stream.device().backend() == Backend::kCuda, "a CPU stream has no cudaStream_t");
-  return stream.impl().native();
+  return ForQueueing(stream).native();
 }
 
 }  // namespace stepgraph

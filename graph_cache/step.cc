@@ -83,6 +83,7 @@ class Step::Impl::Call final : public internal::StepCall {
 
 Step::Step(const Stream& stream, std::function<void(StepContext&)> body, const Options& options) {
   Require(body != nullptr, "a Step needs a body");
+  const internal::StreamUse use(stream);
   impl_ = internal::Handle(
       std::make_unique<Impl>(stream, std::move(body), internal::ResolveOptions(options)));
 }

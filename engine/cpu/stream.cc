@@ -9,6 +9,7 @@
 #include <string>
 
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/stream_use.h"
 
 namespace stepgraph::cpu {
 
@@ -24,6 +25,8 @@ using internal::CpuKernel;
 using internal::Direction;
 using internal::Node;
 
+// Guards every capture, and each stream's membership of one.
+std::mutex capture_mutex;
 thread_local bool guarding_default_stream = false;
 
 void CopyBytes(void* to, const void* from, std::size_t bytes) { std::memmove(to, from, bytes); }
@@ -54,29 +57,37 @@ CpuStream::~CpuStream() {
   worker_.join();
 }
 
+bool CpuStream::IfCapturing(FunctionRef<void(const std::shared_ptr<CpuCapture>&)> action) {
+  const std::lock_guard lock(capture_mutex);
+  const std::shared_ptr<CpuCapture> capture = capture_.lock();
+  if (capture) action(capture);
+  return capture != nullptr;
+}
+
 void CpuStream::Submit(const RecordedKernel& kernel) {
-  if (const auto capture = capture_.lock()) {
+  const auto record = [&](const std::shared_ptr<CpuCapture>& capture) {
     capture->kernels.push_back(kernel);
     ++capture->members[this][this];
-  } else if (is_default_ && guarding_default_stream) {
+  };
+  if (IfCapturing(record)) return;
+  if (is_default_ && guarding_default_stream) {
     Fail(ErrorCode::kCapture,
          "%s was queued on the device's default stream while another stream was being recorded, so "
          "it would be missing from the graph. Launch it on the step's stream",
          kernel.kernel.name);
-  } else {
-    queue_->Push({kernel.kernel, nullptr});
   }
+  queue_->Push({kernel.kernel, nullptr});
 }
 
 void CpuStream::Copy(void* to, const void* from, std::size_t bytes, Direction direction) {
   RecordedKernel copy{CpuKernel::Bind("copy", CopyBytes, to, from, bytes), Node::Kind::kCopy};
-  if (!capture_.expired()) {
+  IfCapturing([&](const std::shared_ptr<CpuCapture>& /*capture*/) {
     if (direction == Direction::kToDevice && !device.owned.Find(from).pinned) {
       copy.pageable = Node::Pageable::kSource;
     } else if (direction == Direction::kToHost && !device.owned.Find(to).pinned) {
       copy.pageable = Node::Pageable::kDestination;
     }
-  }
+  });
   Submit(copy);
 }
 
@@ -102,28 +113,28 @@ void CpuStream::EndRange() noexcept {
 
 // Queues or records the start or end of a profiler's range, without Submit's checks and counts.
 void CpuStream::Annotate(const CpuKernel& annotation) {
-  if (const auto capture = capture_.lock()) {
+  const auto record = [&](const std::shared_ptr<CpuCapture>& capture) {
     capture->kernels.push_back({.kernel = annotation, .is_node = false});
-  } else {
-    queue_->Push({annotation, nullptr});
-  }
+  };
+  if (!IfCapturing(record)) queue_->Push({annotation, nullptr});
 }
 
 void CpuStream::Record(internal::EventImpl& event) {
   auto& target = static_cast<CpuEvent&>(event);
-  if (const auto capture = capture_.lock()) {
+  const auto record = [&](const std::shared_ptr<CpuCapture>& capture) {
     target.RecordIn(capture, capture->members[this]);
-  } else {
-    target.RecordOn(queue_);
-  }
+  };
+  if (!IfCapturing(record)) target.RecordOn(queue_);
 }
 
 void CpuStream::Wait(internal::EventImpl& event) {
   const auto& source = static_cast<CpuEvent&>(event);
+  std::unique_lock lock(capture_mutex);
   const auto own_capture = capture_.lock();
   // Outside captures, a wait is queued. Otherwise this stream joins the event's capture, and its
   // later kernels come after the event's point.
   if (!source.captured() && !(own_capture && source.queued())) {
+    lock.unlock();
     source.QueueWaitOn(*queue_);
     return;
   }
@@ -144,11 +155,18 @@ void CpuStream::Synchronize() { queue_->WaitFor(queue_->last_pushed()); }
 
 std::unique_ptr<internal::GraphImpl> CpuStream::Capture(FunctionRef<void()> body,
                                                         const CaptureOptions& options) {
-  const auto capture = std::make_shared<CpuCapture>();
+  std::unique_lock lock(capture_mutex);
+  auto capture = std::make_shared<CpuCapture>();
   capture_ = capture;
+  lock.unlock();
   guarding_default_stream = options.guard_default_stream;
-  const absl::Cleanup end_guard = [] { guarding_default_stream = false; };
+  const absl::Cleanup end = [&] {
+    guarding_default_stream = false;
+    if (!lock) lock.lock();
+    capture.reset();
+  };
   body();
+  lock.lock();
   // The origin must be ordered after every kernel that each member recorded.
   Frontier joined = capture->members[this];
   for (auto& [stream, frontier] : capture->members) {
@@ -165,5 +183,5 @@ std::unique_ptr<internal::GraphImpl> CpuStream::Capture(FunctionRef<void()> body
 void stepgraph::internal::Enqueue(const Stream& stream, const CpuKernel& kernel) {
   Require(stream.device().backend() == Backend::kCpu, "cpu::Launch of %s needs a CPU stream",
           kernel.name);
-  static_cast<cpu::CpuStream&>(stream.impl()).Submit({kernel});
+  static_cast<cpu::CpuStream&>(ForQueueing(stream)).Submit({kernel});
 }

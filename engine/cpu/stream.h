@@ -40,6 +40,8 @@ class CpuStream final : public internal::StreamImpl {
   Queue& queue() const { return *queue_; }
 
  private:
+  // Calls `action`, under the lock of all captures, if the stream is in one. Says whether it is.
+  bool IfCapturing(FunctionRef<void(const std::shared_ptr<CpuCapture>&)> action);
   void Annotate(const internal::CpuKernel& annotation);
 
   const bool profiled_ = internal::UnderProfiler();

@@ -27,6 +27,8 @@ std::vector<Node> WithoutNccl(std::span<const Node> nodes) {
 
 class Auditor {
  public:
+  explicit Auditor(const char* why_other_nodes) : why_other_nodes_(why_other_nodes) {}
+
   AuditFindings Run(std::span<const Node> graph, std::span<const Node> now) {
     for (std::size_t i = 0; i < std::max(graph.size(), now.size()); ++i) {
       const bool both = i < graph.size() && i < now.size();
@@ -41,7 +43,7 @@ class Auditor {
              absl::StrFormat("node %d was %s, now %s (%d nodes, now %d)", i + 1,
                              i < graph.size() ? graph[i].name : "absent",
                              i < now.size() ? now[i].name : "absent", graph.size(), now.size()),
-             "the step takes another branch, so put what it depends on in the key"});
+             why_other_nodes_});
         break;
       }
     }
@@ -93,6 +95,7 @@ class Auditor {
     }
   }
 
+  const char* why_other_nodes_;
   AuditFindings findings_;
   GraphAllocations old_allocations_;
   GraphAllocations new_allocations_;
@@ -100,10 +103,16 @@ class Auditor {
 
 }  // namespace
 
-AuditFindings Compare(std::span<const Node> graph, std::span<const Node> now) {
-  if (std::ranges::any_of(now, IsFromNccl))
-    return Auditor().Run(WithoutNccl(graph), WithoutNccl(now));
-  return Auditor().Run(graph, now);
+AuditFindings Compare(std::span<const Node> graph, std::span<const Node> now,
+                      bool two_threads_recorded) {
+  Auditor auditor(two_threads_recorded
+                      ? "a second thread queued work on the step's stream while it was being "
+                        "recorded. Give that thread its own, from device.NewStream()"
+                      : "the step takes another branch, so put what it depends on in the key");
+  if (std::ranges::any_of(now, IsFromNccl)) {
+    return auditor.Run(WithoutNccl(graph), WithoutNccl(now));
+  }
+  return auditor.Run(graph, now);
 }
 
 }  // namespace stepgraph::internal

@@ -84,7 +84,9 @@ std::unique_ptr<Compiled> Recorder::Compile(Recording recording) const {
 AuditFindings Recorder::Audit(Compiled& compiled, const Recording& now) const {
   const Stage stage(timer_, Phase::kAudit);
   const std::vector<Node> frozen = ReadNodes(compiled.graph);
-  AuditFindings findings = Compare(frozen, now.nodes);
+  AuditFindings findings = Compare(frozen, now.nodes,
+                                   compiled.graph.impl().has_work_of_another_thread ||
+                                       now.graph.impl().has_work_of_another_thread);
   if (now.outputs && *now.outputs != *compiled.outputs) {
     findings.errors.Add({"the outputs", "the step declares other outputs than before",
                          "put what they depend on in the key"});

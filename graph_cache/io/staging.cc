@@ -27,6 +27,7 @@ class internal::StagedBytes::Impl final : public Resource {
         pinned_(stream_.device(), SlotsFor(cache)) {
     for (std::size_t i = 0; i < SlotsFor(cache); ++i) copied_.emplace_back(stream_.device());
     pinned_.Get(0, bytes);
+    const StreamUse use(stream_);
     stream_.Zero(device_.data(), bytes);
   }
 
@@ -35,6 +36,7 @@ class internal::StagedBytes::Impl final : public Resource {
     Require(bytes <= device_.bytes(), "a staged input of %d bytes was given %d", device_.bytes(),
             bytes);
     if (bytes == 0) return;
+    const StreamUse use(stream_);
     if (!copied_[next_].Done()) copied_[next_].Synchronize();
     std::byte* slot = pinned_.Get(next_, bytes);
     std::memcpy(slot, host, bytes);
@@ -72,6 +74,7 @@ class Readback::Impl final : public internal::Resource {
     const std::shared_ptr<internal::Runner> runner = cache_.lock();
     Require(runner != nullptr, "this Readback's cache is gone");
     runner->RequireIdle("Fetch");
+    const internal::StreamUse use(runner->stream());
     Require(array.location == Location::kDevice, "Fetch needs a device array");
     const internal::Outputs::Entry entry{"", array.shape, array.dtype, false, 0};
     if (!outputs_ || outputs_->entries.front() != entry) {

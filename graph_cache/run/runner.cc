@@ -21,7 +21,7 @@ void SynchronizeAfterFailure(const Stream& stream) {
 
 }  // namespace
 
-Runner::Busy::Busy(Runner& runner, const char* what) : busy_(runner.busy_) {
+Runner::Busy::Busy(Runner& runner, const char* what) : busy_(runner.busy_), use_(runner.stream_) {
   if (ThisThreadIsCapturing()) {
     Fail(ErrorCode::kCapture,
          "%s was called while a step was being recorded. Call it between steps", what);
@@ -33,6 +33,7 @@ Runner::Busy::Busy(Runner& runner, const char* what) : busy_(runner.busy_) {
 
 std::shared_ptr<Runner> Runner::Create(const Stream& stream, const Options& options) {
   RefuseAllocationInCapture(std::source_location::current());
+  const StreamUse use(stream);
   return {new Runner(stream, options), Release()};
 }
 

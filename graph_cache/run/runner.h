@@ -11,6 +11,7 @@
 #include "step_call.h"
 #include "stepgraph/engine/state.h"
 #include "stepgraph/internal/step_life.h"
+#include "stepgraph/internal/stream_use.h"
 
 namespace stepgraph::internal {
 
@@ -61,6 +62,7 @@ class Runner final : public Resource, private Timeline {
 
    private:
     std::atomic<bool>& busy_;
+    StreamUse use_;
   };
 
   std::unique_ptr<EventImpl> NewEvent(bool timing) override;

@@ -30,10 +30,10 @@ Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, boo
                   const SlidingWindow& w) {
   const Index outputs = weight.shape()[0];
   const Tensor y = Tensor::Like(x, {w.images, w.out_height, w.out_width, outputs});
-  const Stream stream = CurrentStream(x.device());
-  cpu::Launch(stream, "Convolve", onednn::Convolve, y.data(), x.data(), weight.data(),
-              DataOrNull(bias), relu, outputs, w);
-  FinishOp(stream);
+  RunOp(x.device(), [&](const Stream& stream) {
+    cpu::Launch(stream, "Convolve", onednn::Convolve, y.data(), x.data(), weight.data(),
+                DataOrNull(bias), relu, outputs, w);
+  });
   return WithGradient(
       y, {x, weight, bias}, [=, mask = relu ? y : Tensor()](const Tensor& dy, InputGradients& to) {
         const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2), /*tall=*/true);
@@ -41,9 +41,9 @@ Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, boo
                              const Tensor& other) {
           if (!to.Wanted(input)) return;
           const Tensor gradient = Tensor::Like(like);
-          const Stream now = CurrentStream(dy.device());
-          cpu::Launch(now, name, kernel, gradient.data(), dz.data(), other.data(), outputs, w);
-          FinishOp(now);
+          RunOp(dy.device(), [&](const Stream& stream) {
+            cpu::Launch(stream, name, kernel, gradient.data(), dz.data(), other.data(), outputs, w);
+          });
           to.Add(input, gradient);
         };
         add(1, "ConvolveWeightGradient", onednn::WeightGradient, weight, x);

@@ -6,14 +6,27 @@
 #include <utility>
 
 #include "stepgraph/engine/memory.h"
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/stream_use.h"
 #include "stepgraph/ops/autodiff.h"
 #include "tensor_access.h"
 
 namespace stepgraph {
 
 using internal::Context;
+
+namespace {
+
+void RefuseOpInRecordingWithoutStep() {
+  if (!internal::ThisThreadIsCapturing()) return;
+  Fail(ErrorCode::kCapture,
+       "an op was called while a GraphCache or Stream::Capture was recording. Outside a Step, ops "
+       "allocate their results and wait for them, which cannot be recorded: use a Step instead");
+}
+
+}  // namespace
 
 Stream CurrentStream(Device device) {
   const Context* context = Context::Current();
@@ -23,6 +36,18 @@ Stream CurrentStream(Device device) {
            context->stream.device().info().name);
   }
   return context->stream;
+}
+
+void RunOp(Device device, FunctionRef<void(const Stream&)> queue) {
+  const Stream stream = CurrentStream(device);
+  if (Context::Current() != nullptr) {
+    queue(stream);
+    return;
+  }
+  RefuseOpInRecordingWithoutStep();
+  const internal::StreamUse use(stream);
+  queue(stream);
+  stream.Synchronize();
 }
 
 Tensor::Tensor(const ArrayView& array) {
@@ -41,6 +66,7 @@ Tensor Tensor::Empty(Device device, const Shape& shape, DType dtype) {
     auto block = context->arena.Allocate(bytes);
     return TensorAccess::Over({device, block->data(), std::move(block), context->id}, shape, dtype);
   }
+  RefuseOpInRecordingWithoutStep();
   auto buffer = std::make_shared<DeviceBuffer>(device, bytes);
   return TensorAccess::Over({device, buffer->data(), std::move(buffer)}, shape, dtype);
 }
@@ -193,9 +219,8 @@ int AxisOf(const char* op, const Tensor& tensor, int axis) {
 
 void Clear(const Tensor& tensor) {
   const ArrayView array = tensor;
-  const Stream stream = CurrentStream(tensor.device());
-  stream.Zero(const_cast<void*>(array.data), array.bytes());
-  FinishOp(stream);
+  RunOp(tensor.device(),
+        [&](const Stream& stream) { stream.Zero(const_cast<void*>(array.data), array.bytes()); });
 }
 
 }  // namespace stepgraph

@@ -1,6 +1,7 @@
 // Wrong use throws, and neither hangs nor crashes.
 
 #include <memory>
+#include <thread>
 #include <utility>
 
 #include "cache_testing.h"
@@ -70,6 +71,71 @@ TEST_P(Misuse, AStepOrCacheThatIsDestroyedFromWithinFinishesItsCall) {
     EXPECT_EQ(count.First(), calls);
   }
   EXPECT_EQ(device.allocated_bytes(), before);
+}
+
+TEST_P(Misuse, ASecondThreadIsRefusedAStreamThatIsBeingRecorded) {
+  const Array<> count(device, {0});
+  const auto work = [&] { toy::Increment(device.stream(), count.data()); };
+  GraphCache first(device);
+  GraphCache second(device);
+  Readback readback(second);
+  const std::vector<std::function<void()>> intrusions = {
+      [&] { second.Run(1, work); },           [&] { const GraphCache third(device); },
+      [&] { readback.Fetch(count.data()); },  [&] { device.stream().Synchronize(); },
+      [&] { device.stream().Capture(work); }, [&] { Spin(device, 0); }};
+  const auto intrude = [&] {
+    for (const auto& intrusion : intrusions) {
+      EXPECT_THAT(Refusal(intrusion), HasSubstr("two threads are using one stream"));
+    }
+  };
+  first.Run(1, work);
+  Repeat(4, [&] {
+    first.Run(1, [&] {
+      work();
+      std::thread(intrude).join();
+    });
+  });
+  EXPECT_EQ(count.First(), 5);
+}
+
+TEST_P(Misuse, ARecordingIsRefusedAStreamThatASecondThreadIsUsing) {
+  const Array<> count(device, {0});
+  const auto work = [&] { toy::Increment(stream, count.data()); };
+  GraphCache first(stream, {.fall_back = true});
+  GraphCache second(stream);
+  first.Run(1, work);
+  second.Run(1, [&] {
+    std::thread([&] {
+      EXPECT_THAT(Refusal([&] { first.Run(1, work); }), HasSubstr("two threads"));
+    }).join();
+  });
+  Repeat(3, [&] { first.Run(1, work); });
+  EXPECT_EQ(Modes(first.Drain()), "wcar");
+}
+
+TEST_P(Misuse, ASecondThreadsBareLaunchIsRecordedAndBlamedIfItComesOnlyOnce) {
+  const Array<> count(device, {0});
+  const auto work = [&] { toy::Increment(stream, count.data()); };
+  GraphCache cache(stream);
+  Repeat(5, [&] { cache.Run(1, [&] { std::thread(work).join(); }); });
+  EXPECT_EQ(count.First(), 5);
+  int calls = 0;
+  const auto body = [&] {
+    work();
+    if (++calls == 2) std::thread(work).join();
+  };
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(3, [&] { cache.Run(2, body); }); }),
+              AllOf(HasSubstr("a second thread"), Not(HasSubstr("branch"))));
+}
+
+TEST_P(Misuse, AnOpInAGraphCacheIsToldToUseAStep) {
+  const Tensor x = Tensor::FromHost(device, HostArray(std::vector<float>{1, 2}));
+  for (const std::function<void()>& body :
+       std::vector<std::function<void()>>{[&] { Spin(device, 0); }, [&] { Relu(x); }}) {
+    GraphCache cache(device);
+    EXPECT_THAT(ErrorOf(ErrorCode::kCapture, [&] { Repeat(2, [&] { cache.Run(1, body); }); }),
+                HasSubstr("use a Step"));
+  }
 }
 
 }  // namespace

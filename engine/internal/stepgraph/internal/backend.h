@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "stepgraph/engine/device.h"
@@ -52,7 +53,8 @@ class GraphImpl : public Resource {
   virtual std::unique_ptr<ExecutableImpl> Instantiate() = 0;
 
   std::optional<Stream> origin;
-  std::vector<Node> library_calls;  // Those that NoteLibraryCall was told of.
+  std::vector<Node> library_calls;          // Those that NoteLibraryCall was told of.
+  bool has_work_of_another_thread = false;  // As far as stepgraph saw it queued.
 };
 
 // Adds a call to a vendor's library, with the arguments that we passed, to this thread's capture.
@@ -91,6 +93,11 @@ class StreamImpl : public Resource {
   DeviceImpl& device;
   // Memory for the math library's calls on this stream, which graphs recorded here point to.
   std::shared_ptr<void> workspace;
+
+  // See stream_use.h.
+  std::atomic<int> users = 0;
+  std::atomic<std::thread::id> recorder;
+  std::atomic<bool> recorded_from_another_thread = false;
 };
 
 // Addresses set aside so that memory can be added without anything moving.

@@ -12,10 +12,8 @@ namespace stepgraph {
 using kernels::Index;
 using kernels::Width;
 
-// Outside a step, ops return when they have finished.
-inline void FinishOp(const Stream& stream) {
-  if (internal::Context::Current() == nullptr) stream.Synchronize();
-}
+// Calls `queue` with the stream for an op's kernels. Outside a step, it then waits for them.
+void RunOp(Device device, FunctionRef<void(const Stream&)> queue);
 
 // The name of a kernel's struct. GCC and Clang end the function's name with "kernels::Relu]".
 template <typename Kernel>
@@ -33,9 +31,7 @@ struct Launcher;
 template <typename Kernel, typename... Args>
 struct Launcher<Kernel, void(kernels::CpuThreads, Args...)> {
   void operator()(Device device, Width width, Args... args) const {
-    const Stream stream = CurrentStream(device);
-    On(stream, width, args...);
-    FinishOp(stream);
+    RunOp(device, [&](const Stream& stream) { On(stream, width, args...); });
   }
 
   void On(const Stream& stream, [[maybe_unused]] Width width, Args... args) const {
