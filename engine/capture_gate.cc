@@ -22,6 +22,7 @@ struct Gate {
 };
 
 thread_local bool capturing = false;
+thread_local bool in_stream_work = false;
 thread_local KeepAlive* innermost_keeper = nullptr;
 
 // Much CUDA code calls exit() on any error, which would leave its user without our explanation.
@@ -60,19 +61,23 @@ void Release::operator()(Resource* resource) const noexcept {
     return;
   }
   Gate& gate = TheGate();
+  std::vector<Resource*> deferred;
   {
     const std::lock_guard lock(gate.mutex);
-    if (gate.captures > 0) {
+    if (gate.captures > 0 || in_stream_work) {
       gate.deferred.push_back(resource);
       return;
     }
+    deferred.swap(gate.deferred);
     ++gate.exclusions;
   }
+  for (const Resource* earlier : deferred) delete earlier;
   delete resource;
   EndExclusion();
 }
 
 CaptureScope::CaptureScope() {
+  RefuseInStreamWork("a capture");
   if (capturing) {
     Fail(ErrorCode::kCapture,
          "a capture cannot start inside another: record the inner work as "
@@ -117,9 +122,22 @@ KeepAlive::~KeepAlive() {
   if (released_) Release()(resource_);
 }
 
-bool ThisThreadIsCapturing() { return capturing; }
+StreamWorkScope::StreamWorkScope() { in_stream_work = true; }
+StreamWorkScope::~StreamWorkScope() { in_stream_work = false; }
 
-void RefuseWaitInCapture(const char* what, std::source_location where) {
+bool ThisThreadIsCapturing() { return capturing; }
+bool ThisThreadRunsStreamWork() { return in_stream_work; }
+
+void RefuseInStreamWork(const char* what) {
+  if (!in_stream_work) return;
+  Reject(
+      "%s is not allowed in a stream's callback or a CPU kernel, as the stream is waiting for that "
+      "to return. Do it on your own thread, as from OnStep",
+      what);
+}
+
+void RequireMayWait(const char* what, std::source_location where) {
+  RefuseInStreamWork(what);
   if (!capturing) return;
   Fail(ErrorCode::kCapture,
        "%s:%d: %s needs the device's progress, but the step is being recorded and nothing is "
@@ -127,7 +145,8 @@ void RefuseWaitInCapture(const char* what, std::source_location where) {
        where.file_name(), where.line(), what);
 }
 
-void RefuseAllocationInCapture(std::source_location where) {
+void RequireMayAllocate(std::source_location where) {
+  RefuseInStreamWork("allocating device memory");
   if (!capturing) return;
   Fail(ErrorCode::kCapture,
        "%s:%d: memory cannot be allocated while a step is being recorded. Allocate it beforehand, "

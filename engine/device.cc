@@ -17,7 +17,7 @@ const Stream& Device::stream() const {
 Stream Device::NewStream() const { return Stream(impl_->NewStream(/*blocking=*/false)); }
 
 void Device::Synchronize(std::source_location where) const {
-  internal::RefuseWaitInCapture("Device::Synchronize", where);
+  internal::RequireMayWait("Device::Synchronize", where);
   const internal::NoCaptureScope no_capture;
   impl_->Synchronize();
 }

@@ -12,17 +12,17 @@ Event::Event(Device device, Kind kind) : impl_(device.impl().NewEvent(kind == Ki
 }
 
 bool Event::Done(std::source_location where) const {
-  internal::RefuseWaitInCapture("Event::Done", where);
+  internal::RequireMayWait("Event::Done", where);
   return impl_->Done();
 }
 
 void Event::Synchronize(std::source_location where) const {
-  internal::RefuseWaitInCapture("Event::Synchronize", where);
+  internal::RequireMayWait("Event::Synchronize", where);
   impl_->Synchronize();
 }
 
 double Event::MicrosecondsSince(const Event& start) const {
-  internal::RefuseWaitInCapture("Event::MicrosecondsSince", std::source_location::current());
+  internal::RequireMayWait("Event::MicrosecondsSince", std::source_location::current());
   Require(impl_->timing && start.impl_->timing, "only events of Kind::kTiming can be timed");
   Require(impl_->recorded && start.impl_->recorded, "an event must be recorded to be timed");
   Require(impl_->device == start.impl_->device, "events of two devices cannot be compared");

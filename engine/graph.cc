@@ -8,6 +8,7 @@ namespace stepgraph {
 namespace {
 
 void RefuseInCapture() {
+  internal::RefuseInStreamWork("using a graph");
   if (!internal::ThisThreadIsCapturing()) return;
   Fail(ErrorCode::kCapture,
        "a graph cannot be instantiated or launched while another is being "

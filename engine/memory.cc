@@ -29,7 +29,7 @@ class Allocation final : public Resource {
 
 Buffer::Buffer(Device device, std::size_t bytes, bool pinned, std::source_location where)
     : bytes_(bytes) {
-  RefuseAllocationInCapture(where);
+  RequireMayAllocate(where);
   if (bytes == 0) return;
   allocation_ = Handle(std::make_unique<Allocation>(device.impl(), bytes, pinned));
   data_ = allocation_->data();

@@ -58,14 +58,14 @@ void Stream::Wait(const Event& event) const {
 }
 
 void Stream::Synchronize(std::source_location where) const {
-  internal::RefuseWaitInCapture("Stream::Synchronize", where);
+  internal::RequireMayWait("Stream::Synchronize", where);
   const internal::StreamUse use(*this);
   impl_->Synchronize();
 }
 
 void Stream::Write(void* device, const void* host, std::size_t bytes,
                    std::source_location where) const {
-  internal::RefuseWaitInCapture("a blocking write", where);
+  internal::RequireMayWait("a blocking write", where);
   const internal::StreamUse use(*this);
   CopyToDevice(device, host, bytes);
   impl_->Synchronize();
@@ -73,7 +73,7 @@ void Stream::Write(void* device, const void* host, std::size_t bytes,
 
 void Stream::Read(void* host, const void* device, std::size_t bytes,
                   std::source_location where) const {
-  internal::RefuseWaitInCapture("a blocking read", where);
+  internal::RequireMayWait("a blocking read", where);
   const internal::StreamUse use(*this);
   CopyToHost(host, device, bytes);
   impl_->Synchronize();

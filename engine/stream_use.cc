@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "stepgraph/internal/backend.h"
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::internal {
@@ -26,6 +27,7 @@ bool AnotherThreadRecords(const StreamImpl& stream) {
 
 // Each side announces itself before it looks for the other, so one of them must see the other.
 StreamUse::StreamUse(const Stream& stream) : stream_(stream.impl()), outer_(innermost_use) {
+  RefuseInStreamWork("using a stream");
   ++stream_.users;
   if (AnotherThreadRecords(stream_)) {
     --stream_.users;
@@ -58,6 +60,7 @@ StreamRecording::StreamRecording(const Stream& stream) : stream_(stream.impl()) 
 StreamRecording::~StreamRecording() { stream_.recorder = std::thread::id(); }
 
 StreamImpl& ForQueueing(const Stream& stream) {
+  RefuseInStreamWork("queueing work");
   StreamImpl& impl = stream.impl();
   if (AnotherThreadRecords(impl)) impl.recorded_from_another_thread = true;
   return impl;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <exception>
 
+#include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::cpu {
@@ -54,6 +55,7 @@ void Queue::WaitFor(std::uint64_t task) {
 }
 
 void Queue::Work() {
+  const internal::StreamWorkScope scope;
   std::unique_lock lock(mutex_);
   while (true) {
     work_arrived_.wait(lock, [&] { return closed_ || finished_ < pushed_; });

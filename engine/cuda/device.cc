@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "callbacks.h"
 #include "driver.h"
 #include "errors.h"
 #include "factories.h"
@@ -85,6 +86,7 @@ class CudaDevice final : public internal::DeviceImpl {
   void Synchronize() override {
     const CurrentDevice current(info.ordinal);
     Check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+    CheckCallbacks();
   }
 
   std::uint64_t AllocationId(const void* address) override {

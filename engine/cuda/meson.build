@@ -6,6 +6,7 @@ engine_kernels_dep = declare_dependency(include_directories: '.', dependencies: 
 engine_cuda_host = static_library(
   'engine-cuda-host',
   'address_range.cc',
+  'callbacks.cc',
   'device.cc',
   'driver.cc',
   'errors.cc',

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "callbacks.h"
 #include "errors.h"
 #include "factories.h"
 #include "graphs/capture.h"
@@ -39,12 +40,14 @@ class CudaEvent final : public internal::EventImpl {
       return false;
     }
     Check(status, "cudaEventQuery");
+    CheckCallbacks();
     return true;
   }
 
   void Synchronize() override {
     const CurrentDevice current(ordinal_);
     Check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
+    CheckCallbacks();
   }
 
   double MicrosecondsSince(EventImpl& start) override {
@@ -97,7 +100,7 @@ class CudaStream final : public internal::StreamImpl {
 
   void Call(void (*callback)(void*), void* data) override {
     const CurrentDevice current(ordinal_);
-    Check(cudaLaunchHostFunc(stream_, callback, data), "cudaLaunchHostFunc");
+    LaunchCallback(stream_, callback, data);
   }
 
   void Stamp(std::int64_t* nanoseconds) override {
@@ -118,6 +121,7 @@ class CudaStream final : public internal::StreamImpl {
   void Synchronize() override {
     const CurrentDevice current(ordinal_);
     Check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
+    CheckCallbacks();
   }
 
   void RefuseUsersCapture() override {

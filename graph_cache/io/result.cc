@@ -35,7 +35,7 @@ bool Result::ready() const {
 }
 
 void Result::Wait(std::source_location where) const {
-  internal::RefuseWaitInCapture("Result::Wait", where);
+  internal::RequireMayWait("Result::Wait", where);
   state().Wait(where);
 }
 
@@ -44,7 +44,7 @@ Shape Result::shape(std::string_view name) const {
 }
 
 ArrayView Result::View(std::string_view name, std::source_location where) const {
-  internal::RefuseWaitInCapture("reading a Result", where);
+  internal::RequireMayWait("reading a Result", where);
   internal::ResultState& result = state();
   const Entry& entry = Find(result.outputs->entries, name);
   result.Wait(where);
@@ -54,7 +54,7 @@ ArrayView Result::View(std::string_view name, std::source_location where) const 
 
 void Result::Copy(std::string_view name, DType dtype, void* to, std::size_t count,
                   std::source_location where) const {
-  internal::RefuseWaitInCapture("reading a Result", where);
+  internal::RequireMayWait("reading a Result", where);
   internal::ResultState& result = state();
   const Entry& entry = Find(result.outputs->entries, name);
   if (entry.dtype != dtype) {

@@ -32,7 +32,7 @@ Runner::Busy::Busy(Runner& runner, const char* what) : busy_(runner.busy_), use_
 }
 
 std::shared_ptr<Runner> Runner::Create(const Stream& stream, const Options& options) {
-  RefuseAllocationInCapture(std::source_location::current());
+  RequireMayAllocate(std::source_location::current());
   const StreamUse use(stream);
   return {new Runner(stream, options), Release()};
 }

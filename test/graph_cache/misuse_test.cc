@@ -1,5 +1,7 @@
 // Wrong use throws, and neither hangs nor crashes.
 
+#include <cstdlib>
+#include <iostream>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -136,6 +138,49 @@ TEST_P(Misuse, AnOpInAGraphCacheIsToldToUseAStep) {
     EXPECT_THAT(ErrorOf(ErrorCode::kCapture, [&] { Repeat(2, [&] { cache.Run(1, body); }); }),
                 HasSubstr("use a Step"));
   }
+}
+
+void Queue(const Stream& stream, std::function<void()>& callback) {
+  stream.Call([](void* data) { (*static_cast<std::function<void()>*>(data))(); }, &callback);
+}
+
+TEST_P(Misuse, ACallbackIsRefusedWhatCouldWaitForItAndMayDestroyABuffer) {
+  const Array<> value(device, {0});
+  GraphCache cache(stream);
+  const std::size_t before = device.allocated_bytes();
+  auto buffer = std::make_unique<DeviceBuffer>(device, 64);
+  const std::vector<std::function<void()>> calls = {[&] { device.Synchronize(); },
+                                                    [&] { stream.Synchronize(); },
+                                                    [&] { const DeviceBuffer another(device, 64); },
+                                                    [&] { stream.Zero(value.data(), 4); },
+                                                    [&] { cache.Drain(); },
+                                                    [&] { Spin(device, 0); }};
+  std::function<void()> callback = [&] {
+    for (const auto& call : calls) EXPECT_THAT(Refusal(call), HasSubstr("in a stream's callback"));
+    buffer.reset();
+  };
+  Queue(stream, callback);
+  stream.Synchronize();
+  EXPECT_EQ(buffer, nullptr);
+  buffer = std::make_unique<DeviceBuffer>(device, 64);
+  buffer.reset();
+  EXPECT_EQ(device.allocated_bytes(), before);
+}
+
+TEST_P(Misuse, WhatACallbackThrowsReachesWhoeverWaits) {
+  const auto run = [&] {
+    int calls = 0;
+    std::function<void()> callback = [&] {
+      if (++calls == 5) device.Synchronize();
+    };
+    GraphCache cache(stream);
+    std::cerr << ErrorOf(ErrorCode::kDeviceLost, [&] {
+      Repeat(5, [&] { cache.Run(1, [&] { Queue(stream, callback); }); });
+      cache.Drain();
+    });
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(run(), ::testing::ExitedWithCode(0), "Device::Synchronize is not allowed");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <functional>
 #include <queue>
 
+#include "callbacks.h"
 #include "errors.h"
 #include "kernel_reader.h"
 #include "owned.h"
@@ -150,6 +151,7 @@ class NodeReader {
       case cudaGraphNodeTypeHost: {
         cudaHostNodeParams call{};
         const cudaError_t status = cudaGraphHostNodeGetParams(node, &call);
+        call = UsersCallback(call);
         return MakeNode(Node::Kind::kHostCall, "host callback", status, call.fn, call.userData);
       }
       case cudaGraphNodeTypeMemAlloc: {

@@ -36,7 +36,8 @@ class Stream {
   void CopyOnDevice(void* to, const void* from, std::size_t bytes) const;
   void Zero(void* device, std::size_t bytes) const;
   // Runs `callback` on another thread when the stream gets there, and again on every replay if
-  // captured. It holds up later work, and must not throw or use the device.
+  // captured. It holds up later work, and must not use the device: stepgraph's own calls throw
+  // there. If it throws, waiting for the stream throws kDeviceLost from then on.
   void Call(void (*callback)(void*), void* data) const;
 
   // Moves the event to this point of the stream, without waiting.

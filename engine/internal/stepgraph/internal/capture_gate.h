@@ -47,10 +47,25 @@ class KeepAlive {
   bool released_ = false;
 };
 
-bool ThisThreadIsCapturing();
+// Marks this thread as running a stream's work: a callback, or a CPU kernel. A wait for the device
+// would then be one for itself, so a Resource that it releases is deleted with the next that
+// another thread releases.
+class StreamWorkScope {
+ public:
+  StreamWorkScope();
+  StreamWorkScope(const StreamWorkScope&) = delete;
+  StreamWorkScope& operator=(const StreamWorkScope&) = delete;
+  ~StreamWorkScope();
+};
 
-// These throw kCapture, with the remedy, if this thread is capturing.
-void RefuseWaitInCapture(const char* what, std::source_location where);
-void RefuseAllocationInCapture(std::source_location where);
+bool ThisThreadIsCapturing();
+bool ThisThreadRunsStreamWork();
+
+// Throws kInvalidArgument if this thread runs a stream's work.
+void RefuseInStreamWork(const char* what);
+
+// These do the same, and throw kCapture, with the remedy, if this thread is capturing.
+void RequireMayWait(const char* what, std::source_location where);
+void RequireMayAllocate(std::source_location where);
 
 }  // namespace stepgraph::internal
