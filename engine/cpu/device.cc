@@ -1,11 +1,10 @@
 #include <cstdlib>
 #include <exception>
 #include <fstream>
-#include <mutex>
 #include <string>
-#include <vector>
 
 #include "host_memory.h"
+#include "process.h"
 #include "stepgraph/engine/cpu.h"
 #include "stepgraph/engine/error.h"
 #include "stepgraph/internal/machine.h"
@@ -29,9 +28,7 @@ class CpuDevice final : public internal::DeviceImpl {
 
   std::unique_ptr<internal::StreamImpl> NewStream(bool blocking) override {
     auto queue = std::make_shared<Queue>();
-    const std::lock_guard lock(mutex_);
-    std::erase_if(queues_, [](const auto& entry) { return entry.expired(); });
-    queues_.push_back(queue);
+    RegisterQueue(queue);
     return std::make_unique<CpuStream>(*this, std::move(queue), /*is_default=*/blocking);
   }
 
@@ -45,29 +42,23 @@ class CpuDevice final : public internal::DeviceImpl {
   double NowMicroseconds() override { return SteadyMicroseconds(); }
 
   void Synchronize() override {
-    std::unique_lock lock(mutex_);
-    const auto queues = queues_;
-    lock.unlock();
     std::exception_ptr failure;  // One failed stream must not cut short the wait for the others.
-    for (const auto& entry : queues) {
+    for (const auto& queue : LiveQueues()) {
       try {
-        if (const auto queue = entry.lock()) queue->WaitFor(queue->last_pushed());
+        queue->WaitFor(queue->last_pushed());
       } catch (const Error&) {
         failure = std::current_exception();
       }
     }
     if (failure) std::rethrow_exception(failure);
   }
-
- private:
-  std::mutex mutex_;
-  std::vector<std::weak_ptr<Queue>> queues_;
 };
 
 }  // namespace
 
 Device Open() {
   static auto* const device = new CpuDevice;
+  FinishWorkAtExit();
   return Device(*device);
 }
 

@@ -27,6 +27,8 @@ void Invoke(const internal::CpuKernel& kernel) {
 }
 
 std::uint64_t Queue::Push(Task task) {
+  RequireWorker();
+  FinishWorkAtExit();
   std::unique_lock lock(mutex_);
   // A full queue is left to drain by an eighth, so that the worker need not wake us for every task.
   while (pushed_ - finished_ == kCapacity) Await(lock, finished_ + kCapacity / 8);
@@ -38,18 +40,19 @@ std::uint64_t Queue::Push(Task task) {
 }
 
 std::uint64_t Queue::last_pushed() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = Lock();
   return pushed_;
 }
 
 bool Queue::Reached(std::uint64_t task) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = Lock();
   ThrowIfFailed();
+  if (finished_ < task) RequireWorker();
   return finished_ >= task;
 }
 
 void Queue::WaitFor(std::uint64_t task) {
-  std::unique_lock lock(mutex_);
+  auto lock = Lock();
   Await(lock, task);
   ThrowIfFailed();
 }
@@ -85,8 +88,32 @@ void Queue::Close() {
   work_arrived_.notify_one();
 }
 
+void Queue::FinishUnlessStuck(std::chrono::seconds patience) {
+  if (orphaned()) return;
+  std::unique_lock lock(mutex_);
+  for (const std::uint64_t last = pushed_; finished_ < last;) {
+    const std::uint64_t next = finished_ + 1;
+    awaited_ = std::min(awaited_, next);
+    if (!progressed_.wait_for(lock, patience, [&] { return finished_ >= next; })) return;
+  }
+}
+
+// The worker may have held the mutex at the fork. Without it, nothing changes the queue any more.
+std::unique_lock<std::mutex> Queue::Lock() {
+  return orphaned() ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_);
+}
+
+void Queue::RequireWorker() const {
+  if (!orphaned()) return;
+  Fail(
+      ErrorCode::kUnavailable,
+      "this process was forked after the stream was made, and a fork does not copy the thread that "
+      "runs it. Fork before the first use of stepgraph, or start a new program in the child");
+}
+
 void Queue::Await(std::unique_lock<std::mutex>& lock, std::uint64_t task) {
   while (finished_ < task) {
+    RequireWorker();
     awaited_ = std::min(awaited_, task);
     progressed_.wait(lock);
   }

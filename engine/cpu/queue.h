@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <limits>
@@ -9,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "process.h"
 #include "stepgraph/engine/cpu_kernel.h"
 
 namespace stepgraph::cpu {
@@ -34,13 +36,22 @@ class Queue {
   void Work();
   void Close();
 
+  // Whether this process was forked since the queue was made, and so lacks its worker. Pushing then
+  // throws, and so does waiting for a task that had not finished.
+  bool orphaned() const { return forks_ != ForkCount(); }
+  // Waits for the tasks pushed so far, but gives up on one that takes longer than `patience`.
+  void FinishUnlessStuck(std::chrono::seconds patience);
+
  private:
   static constexpr std::uint64_t kCapacity = 1024;
   static constexpr std::uint64_t kNone = std::numeric_limits<std::uint64_t>::max();
 
+  std::unique_lock<std::mutex> Lock();
+  void RequireWorker() const;
   void Await(std::unique_lock<std::mutex>& lock, std::uint64_t task);
   void ThrowIfFailed() const;
 
+  const int forks_ = ForkCount();
   std::mutex mutex_;
   std::condition_variable work_arrived_;
   std::condition_variable progressed_;

@@ -53,6 +53,11 @@ CpuStream::CpuStream(internal::DeviceImpl& owner, std::shared_ptr<Queue> queue, 
       worker_(&Queue::Work, queue_) {}
 
 CpuStream::~CpuStream() {
+  if (queue_->orphaned()) {
+    // Joining or detaching a thread of the parent's is undefined, and a std::thread insists on one.
+    new (&worker_) std::thread;
+    return;
+  }
   queue_->Close();
   worker_.join();
 }
