@@ -29,7 +29,7 @@ int main([[maybe_unused]] int argc, char** /*argv*/) {
     ranks.AllReduce(c.stream(), gradients.data(), gradients.elements());
     sgd.Update(0.3, {.gradient_scale = 1.0 / ranks.count()});
   };
-  sg::Step step(device, body, {.ranks = ranks});
+  sg::Step step(device, body, {.audit = sg::Audit::kRecurring, .ranks = ranks});
 
   std::mt19937 random(ranks.rank());
   std::vector<float> x(16);

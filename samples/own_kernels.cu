@@ -39,7 +39,7 @@ int main() {
                                                 w, c.random());
     Update<<<1, 1, 0, stream>>>(w, gradients, c.rows(), c.Scalar("lr"), c.Output<float>("w"));
   };
-  sg::Step step(device, body, {.buckets = {16, 32}});
+  sg::Step step(device, body, {.audit = sg::Audit::kRecurring, .buckets = {16, 32}});
   const auto train = [&](int i) {
     std::vector<float> x(1 + i * 7 % 32);
     std::vector<float> y(x.size());

@@ -54,7 +54,7 @@ float Fit(sg::Device device) {
     sgd.Update(0.005);
     c.Output("w", w);
   };
-  sg::Step step(device, body, {.buckets = {4}});
+  sg::Step step(device, body, {.audit = sg::Audit::kRecurring, .buckets = {4}});
   sg::Result result;
   for (int i = 0; i < 50; ++i) {
     result = step.Run({{"x", sg::HostArray(std::vector{1.F, -1.F, 0.5F})}});

@@ -29,7 +29,7 @@ int main() {
   float* next = now + kPoints;
   float* residual = next + kPoints;
 
-  sg::GraphCache cache(stream);
+  sg::GraphCache cache(stream, {.audit = sg::Audit::kRecurring});
   sg::Readback readback(cache);
   std::deque<sg::Result> residuals;
   while (residuals.size() < 4 || residuals.front().Value() > 1e-5F) {

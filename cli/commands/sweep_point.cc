@@ -39,6 +39,12 @@ double PreemptedMicroseconds() {
   return total;
 }
 
+// They would fall within the timed bursts. Each round audits its new graph instead.
+Flags WithoutRecurringAudits(Flags flags) {
+  flags.recurring_audits = false;
+  return flags;
+}
+
 double PhaseMedian(const std::vector<StepRecord>& records, Phase phase) {
   std::vector<double> times;
   times.reserve(records.size());
@@ -52,7 +58,7 @@ PointRunner::PointRunner(const Flags& flags, SweepPoint& point)
     : point_(point),
       cold_cache_(flags.cold_cache),
       batch_(flags.batch),
-      trainer_(flags),
+      trainer_(WithoutRecurringAudits(flags)),
       eager_(trainer_.NewStep(Mode::kEager)),
       blocker_(trainer_.step().stream(),
                [this](StepContext& c) {

@@ -59,6 +59,7 @@ Optimizer::Options OptimizerOptions(const Flags& flags) {
 Options StepOptions(const Flags& flags) {
   return {.mode = flags.mode == "eager" ? Mode::kEager : Mode::kGraph,
           .in_flight = flags.in_flight,
+          .audit = flags.recurring_audits ? Audit::kRecurring : Audit::kOnce,
           .print = Say,
           .seed = *flags.seed,
           .buckets = flags.buckets};

@@ -22,11 +22,12 @@ int main() {
   float* state = nullptr;
   cudaMalloc(&state, 4 * sizeof(float));
   cudaMemset(state, 0, 4 * sizeof(float));
-  sg::Step step(sg::cuda::Open(), [&](sg::StepContext& c) {
+  const auto body = [&](sg::StepContext& c) {
     cudaStream_t stream = sg::cuda::Native(c.stream());
     Adam<<<1, 1, 0, stream>>>(state, c.Input<float>("target"), c.Scalar("b1"), c.Scalar("b2"));
     c.Output("loss", sg::DeviceArray(state + 3, {}));
-  });
+  };
+  sg::Step step(sg::cuda::Open(), body, {.audit = sg::Audit::kRecurring});
 
   std::vector<sg::Result> losses(200);
   for (int t = 1; t <= 200; ++t) {

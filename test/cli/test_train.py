@@ -26,7 +26,7 @@ class Train(ProgramTest):
         self.assertEqual([row["step"] for row in rows], [str(i + 1) for i in range(16)])
         self.assertEqual([row["batch"] for row in rows[:4]], ["32", "32", "32", "1"])
         modes = "".join(row["mode"][0] for row in rows)
-        self.assertEqual(modes, "wcawrrrcrrrarrrr")
+        self.assertEqual(modes, "wcawaarcarraarra")
         self.assertEqual(report["schema"], 1)
         self.assertGreater(report["wall_s"], 0)
         for shape in report["shapes"]:
