@@ -41,7 +41,8 @@ TEST_P(ReplayCheck, FindsALearningRateThatFirstChangesAtStep50) {
   EXPECT_EQ(report.outcome, Outcome::kDiffers);
   EXPECT_THAT(report.ToString(),
               HasSubstr("at step 50, in weight: element 0 is 50, and should be 49.5"));
-  EXPECT_THAT(report.cause, HasSubstr("argument 3 of AddConstant was 1, now 0.5"));
+  EXPECT_THAT(report.cause, AllOf(HasSubstr("argument 3 of AddConstant was 1, now 0.5"),
+                                  Not(HasSubstr("since"))));
 }
 
 TEST_P(ReplayCheck, FindsAKernelOnAForeignStream) {

@@ -29,7 +29,7 @@ constexpr int kTimesTurnedAway = 3;
 }  // namespace
 
 std::string Policy::Entry::ReplaysInDoubt() const {
-  if (!graph_ || uses_since_capture_ <= compared_at_use_ + 1) return "";
+  if (!graph_ || compared_at_step_ == 0 || uses_since_capture_ <= compared_at_use_ + 1) return "";
   return absl::StrFormat(
       "The graph last matched the code at step %d, so its %s since then may have been wrong",
       compared_at_step_, Counted(uses_since_capture_ - compared_at_use_ - 1, "replay"));
@@ -145,7 +145,8 @@ void Policy::Audited(Entry& entry) {
 
 // The graph is known to match the call under way.
 void Policy::NoteComparison(Entry& entry) const {
-  entry.compared_at_step_ = step_number_();
+  // Without audits, only the replay check asks for one. It runs each step many times.
+  entry.compared_at_step_ = audit_ == Audit::kOff ? 0 : step_number_();
   entry.compared_at_use_ = entry.uses_since_capture_;
   entry.next_audit_at_use_ = audit_ == Audit::kAlways ? 0
                              : audit_ == Audit::kRecurring

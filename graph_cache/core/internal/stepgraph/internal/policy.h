@@ -71,7 +71,8 @@ class Policy {
     std::optional<Error> obstacle_;  // Why it is in kTooLarge or kFailed.
     std::string why_dropped_;        // Of its last graph.
     std::string eager_reason_;       // The latest that was reported.
-    // When its graph was captured or last passed an audit: the ledger's step, and its use.
+    // When its graph was captured or last passed an audit: the ledger's step or else 0, and its
+    // use.
     std::uint64_t compared_at_step_ = 0;
     std::uint64_t compared_at_use_ = 0;
     std::uint64_t next_audit_at_use_ = 0;
