@@ -23,7 +23,8 @@ class Runner;
 //
 // A key's first call runs the body eagerly. The second records it and launches the graph. The third
 // records it once more, and throws kStaleGraph if that differs. Later calls only launch: the body
-// is not called, so the host values and addresses that it used are frozen.
+// is not called, so the host values and addresses that it used are frozen. With
+// Audit::kRecurring, a few of those calls record and compare again.
 //
 // One thread at a time may use a cache. Destroying it waits for its steps. If its own body or
 // callback destroys it, the call under way finishes first.
