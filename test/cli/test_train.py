@@ -22,11 +22,11 @@ class Train(ProgramTest):
         self.assertEqual(shapes, [(128, 1, 2339), (96, 1, 4)])
 
     def test_the_reports_hold_every_step_and_field(self):
-        rows, report = self.train(*SMALL, "--epochs", 4)
-        self.assertEqual([row["step"] for row in rows], [str(i + 1) for i in range(16)])
+        rows, report = self.train(*SMALL, "--epochs", 6)
+        self.assertEqual([row["step"] for row in rows], [str(i + 1) for i in range(24)])
         self.assertEqual([row["batch"] for row in rows[:4]], ["32", "32", "32", "1"])
         modes = "".join(row["mode"][0] for row in rows)
-        self.assertEqual(modes, "wcawaarcarraarra")
+        self.assertEqual(modes, "wcawaarcarraarrarrraarrr")
         self.assertEqual(report["schema"], 1)
         self.assertGreater(report["wall_s"], 0)
         for shape in report["shapes"]:
