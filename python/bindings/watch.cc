@@ -2,7 +2,6 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
-#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -61,7 +60,7 @@ nb::object FieldOf(nb::handle owner, nb::handle descriptor) {
 
 // One thing about a holder, with the value that it had when it was added.
 struct Probe {
-  enum class Kind : std::uint8_t { kItem, kSize, kContents, kCell, kClass, kField, kCall };
+  enum class Kind : std::uint8_t { kItem, kSize, kContents, kCell, kField, kCall };
 
   Probe(Kind kind, nb::object holder, nb::object key, int label)
       : kind(kind), label(label), holder(std::move(holder)), key(std::move(key)), value(Read()) {}
@@ -77,8 +76,6 @@ struct Probe {
                                                    : static_cast<Py_ssize_t>(nb::len(holder)));
       case Kind::kContents:
         return ContentsOf(holder);
-      case Kind::kClass:
-        return nb::borrow(holder.type());
       case Kind::kField:
         return FieldOf(holder, key);
       case Kind::kCall:
@@ -90,7 +87,6 @@ struct Probe {
   bool ChangesWithDict() const { return kind <= Kind::kContents && PyDict_Check(holder.ptr()); }
 
   bool Holds() const {
-    if (kind == Kind::kClass) return holder.type().is(value);
     if (kind != Kind::kContents || !PyList_Check(holder.ptr()))
       return Same(value.ptr(), Read().ptr());
     const Py_ssize_t size = PyTuple_GET_SIZE(value.ptr());
@@ -139,6 +135,12 @@ struct Address {
   nb::object method;
   int label;
   void* value;
+};
+
+struct ClassOf {
+  nb::object instance;
+  nb::object type;
+  int label;
 };
 
 // Whether a module is training, as of a version of its attributes.
@@ -196,6 +198,9 @@ class Watch {
     Add({kKind, holder, {}, label});
   }
 
+  void AddClass(const nb::object& instance, int label) {
+    classes_.push_back({instance, nb::borrow(instance.type()), label});
+  }
   void AddAddress(const nb::object& method, int label) { addresses_.emplace_back(method, label); }
 
   // The labels of all that has changed.
@@ -213,20 +218,22 @@ class Watch {
       if (version != versions_[i].then && all_hold(dicts_[i].probes)) versions_[i].then = version;
     }
     all_hold(others_);
+    for (const auto& [instance, type, label] : classes_) {
+      if (!instance.type().is(type)) labels.append(label);
+    }
     for (const Address& address : addresses_) {
       if (address.Read() != address.value) labels.append(address.label);
     }
     return labels;
   }
 
-  // Takes the present values as those to compare with from now on.
+  // Takes the present values as those to compare with from now on. Classes and addresses stay.
   void Accept() {
     for (std::size_t i = 0; i < versions_.size(); ++i) {
       if (*versions_[i].now == versions_[i].then) continue;
       for (Probe& probe : dicts_[i].probes) probe.value = probe.Read();
     }
     for (Probe& probe : others_) probe.value = probe.Read();
-    for (Address& address : addresses_) address.value = address.Read();
   }
 
   void AddModule(const nb::dict& attributes) { modules_.emplace_back(attributes); }
@@ -238,19 +245,21 @@ class Watch {
   // A byte for each parameter, with 1 if it requires a gradient, 2 if it has one, and 4 if that is
   // not in its buffer; then one for each module, with 1 if it is training.
   nb::bytes Flags() {
-    flags_.clear();
+    nb::object bytes =
+        Checked(PyBytes_FromStringAndSize(nullptr, std::ssize(parameters_) + std::ssize(modules_)));
+    char* next = PyBytes_AS_STRING(bytes.ptr());
     for (const auto& [parameter, buffer] : parameters_) {
       int flags = Checked(requires_grad_(parameter.ptr())).is(Py_True) ? 1 : 0;
       const nb::object gradient = Checked(grad_(parameter.ptr()));
       if (!gradient.is_none()) flags += gradient.is(PyList_GET_ITEM(buffer.ptr(), 0)) ? 2 : 6;
-      flags_ += static_cast<char>(flags);
+      *next++ = static_cast<char>(flags);
     }
     for (ModuleMode& mode : modules_) {
       if (std::exchange(mode.read_at, mode.version.now()) != mode.version.now())
         mode.training = Find(mode.attributes, nb::str("training")).is(Py_True);
-      flags_ += static_cast<char>(mode.training);
+      *next++ = static_cast<char>(mode.training);
     }
-    return nb::bytes(flags_.data(), flags_.size());
+    return nb::steal<nb::bytes>(bytes.release());
   }
 
   // All that it refers to. The garbage collector must know, as a model may hold its own step.
@@ -262,6 +271,7 @@ class Watch {
     };
     for (const DictProbes& dict : dicts_) hold(dict.probes);
     hold(others_);
+    for (const auto& [instance, type, label] : classes_) held.insert(held.end(), {instance, type});
     for (const Address& address : addresses_) held.push_back(address.method);
     for (const ModuleMode& mode : modules_) held.push_back(mode.attributes);
     for (const auto& [parameter, buffer] : parameters_)
@@ -287,10 +297,10 @@ class Watch {
   std::vector<HeldAt> versions_;  // One for each of dicts_.
   std::unordered_map<PyObject*, DictProbes*> by_dict_;
   std::vector<Probe> others_;
+  std::vector<ClassOf> classes_;
   std::vector<Address> addresses_;
   std::deque<ModuleMode> modules_;
   std::vector<std::pair<nb::object, nb::list>> parameters_;
-  std::string flags_;
   Getter requires_grad_{"requires_grad"};
   Getter grad_{"grad"};
 };
@@ -312,7 +322,7 @@ void BindWatch(nb::module_& module) {
       .def(nb::init<>())
       .def("add_item", &Watch::AddItem)
       .def("add_field", &Watch::AddField)
-      .def("add_class", &Watch::AddWhole<Probe::Kind::kClass>)
+      .def("add_class", &Watch::AddClass)
       .def("add_cell", &Watch::AddWhole<Probe::Kind::kCell>)
       .def("add_size", &Watch::AddWhole<Probe::Kind::kSize>)
       .def("add_contents", &Watch::AddWhole<Probe::Kind::kContents>)

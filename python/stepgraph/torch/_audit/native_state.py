@@ -17,9 +17,10 @@ _HOOK_FIELDS = [getattr(torch.Tensor, name) for name in TENSOR_HOOKS]
 
 def _attribute(path: str) -> tuple[str, Callable[[], object]]:
     *owners, name = path.split(".")
-    return f"torch.{path}", functools.partial(
-        getattr, functools.reduce(getattr, owners, torch), name
-    )
+    owner: Any = functools.reduce(getattr, owners, torch)
+    # Going straight to `__getattr__` spares each replay the lookup that fails before it.
+    read = type(owner).__getattribute__ if hasattr(type(owner), name) else type(owner).__getattr__
+    return f"torch.{path}", functools.partial(read, owner, name)
 
 
 def _settings() -> dict[str, Callable[[], object]]:
