@@ -11,7 +11,7 @@ namespace stepgraph::python {
 class DictVersion {
  public:
   explicit DictVersion(nb::handle dict);
-  ~DictVersion();
+  ~DictVersion();  // NOLINT(performance-trivially-destructible): it has work from CPython 3.12.
   DictVersion(const DictVersion&) = delete;
   DictVersion& operator=(const DictVersion&) = delete;
 

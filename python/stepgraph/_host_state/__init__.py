@@ -14,7 +14,7 @@ What fits none of these, such as a timestamp, is a *finding*, and the step runs 
     bytecode.py   says what each instruction takes from the stack, and what it does
     tracer.py     keeps a copy of each frame's stack, which CPython does not show
     closures.py   finds the cells of a frame, which CPython does not show either
-    accesses.py   works out the places behind an attribute, an item or a built-in function
+    calls.py      works out the places behind a call; attributes.py and containers.py are its bases
     footprint.py  notes what one call did to each of places.py's places
     review.py     compares two calls, and gives the effects.py that a replay repeats
     guards.py     watches what all of a step's graphs have read

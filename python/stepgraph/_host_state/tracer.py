@@ -16,7 +16,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from . import bytecode, events, places
-from .accesses import Accesses, Count, plainly
+from .attributes import Count, plainly
+from .calls import Calls
 from .closures import Cells
 from .footprint import Footprint, Line, Position, is_library
 from .values import AWAITED, MISSING, NULL, UNKNOWN, is_a
@@ -289,7 +290,7 @@ class Frame:
 
 class Tracer:
     def __init__(self, framework: Framework) -> None:
-        self.accesses = Accesses(Footprint(framework.is_managed))
+        self.accesses = Calls(Footprint(framework.is_managed))
         self.accesses.footprint.position = self._position
         self.followers: dict[FrameType, Frame] = {}
         self.ignored: set[int] = set()

@@ -19,7 +19,7 @@ def _attribute(path: str) -> tuple[str, Callable[[], object]]:
     *owners, name = path.split(".")
     owner: Any = functools.reduce(getattr, owners, torch)
     # Going straight to `__getattr__` spares each replay the lookup that fails before it.
-    read = type(owner).__getattribute__ if hasattr(type(owner), name) else type(owner).__getattr__
+    read = getattr if hasattr(type(owner), name) else type(owner).__getattr__
     return f"torch.{path}", functools.partial(read, owner, name)
 
 
