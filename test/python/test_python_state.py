@@ -187,6 +187,17 @@ class Findings(OnGpu):
             for n in range(40):
                 by_argument(one(), n)
 
+    def test_a_helpers_counter_is_not_taken_for_one_of_the_steps_own(self):
+        counter, rates = types.SimpleNamespace(step=0), types.SimpleNamespace(step=1)
+
+        def is_due():
+            counter.step += 1
+            return counter.step % 50 == 0
+
+        step = graphed(lambda x: -x if is_due() else x * rates.step + rates.step)
+        self.assertEqual(run(step, 50), [2] * 49 + [-1])
+        self.assertIn("counter.step changed again and again", self.printed.getvalue())
+
     def test_a_value_that_comes_to_rest_replays_again(self):
         factor = 0
         step = graphed(lambda x: x * factor)

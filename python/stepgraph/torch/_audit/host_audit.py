@@ -1,6 +1,7 @@
 """Joins the audit of a step's ops with that of its Python state, for `graphed` and `check`."""
 
 import dis
+import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
@@ -62,7 +63,11 @@ def _where_acted_on(function: Callable[..., Any], label: str) -> str | None:
     plain = plain_function(function)
     if plain is None:
         return None
-    word, code = label.rstrip("']").replace("['", ".").rpartition(".")[2], plain.__code__
+    words, code = re.findall(r"\w+", label), plain.__code__
+    named = {name for part in _codes(code) for name in part.co_names + part.co_freevars}
+    if not words or words[0] not in named | {"self", "model"}:  # Only a helper reaches it.
+        return None
+    word = words[-1]
     line, loads, stores = code.co_firstlineno, [], 0
     for part in _codes(code):
         lines = dict(dis.findlinestarts(part))
