@@ -22,13 +22,14 @@ int main([[maybe_unused]] int argc, char** /*argv*/) {
   const sg::Linear head(parameters, "head", 16, 2);
   const sg::Optimizer adam(parameters, {.kind = sg::Optimizer::Kind::kAdam});
 
-  sg::Step step(device, [&](sg::StepContext& c) {
+  const auto body = [&](sg::StepContext& c) {
     const sg::Tensor loss =
         CrossEntropy(head(hidden(c.Input("x"), sg::Fused::kRelu)), c.Input("y"));
     Backward(loss);
     adam.Update(c.Scalar("lr"));
     c.Output("loss", loss);
-  });
+  };
+  sg::Step step(device, body, {.audit = sg::Audit::kRecurring});
 
   constexpr int kSteps = 200;
   constexpr int kBatch = 64;

@@ -30,17 +30,17 @@ int main() {
     inputs[kSamples + i] = 1;
     targets[i] = 3 * inputs[i] - 2;
   }
-  cudaStream_t stream = nullptr;
-  cudaStreamCreate(&stream);
+  cudaStream_t s = nullptr;
+  cudaStreamCreate(&s);
   cublasHandle_t blas = nullptr;
   cublasCreate(&blas);
-  cublasSetStream(blas, stream);
-  float* x = Upload(inputs, stream);
-  float* y = Upload(targets, stream);
-  float* error = Upload(targets, stream);
-  float* w = Upload({0, 0}, stream);
+  cublasSetStream(blas, s);
+  float* x = Upload(inputs, s);
+  float* y = Upload(targets, s);
+  float* error = Upload(targets, s);
+  float* w = Upload({0, 0}, s);
 
-  stepgraph::GraphCache cache(stepgraph::cuda::Borrow(stream));
+  stepgraph::GraphCache cache(stepgraph::cuda::Borrow(s), {.audit = stepgraph::Audit::kRecurring});
   for (int step = 0; step < 200; ++step) {
     const int rows = step % 4 == 3 ? 100 : kSamples;
     cache.Run(rows, [&] {
@@ -49,7 +49,7 @@ int main() {
       const float rate = -0.5F / static_cast<float>(rows);
       cublasSgemm(blas, CUBLAS_OP_N, CUBLAS_OP_N, rows, 1, 2, &one, x, kSamples, w, 2, &zero, error,
                   rows);
-      Subtract<<<(rows + 255) / 256, 256, 0, stream>>>(error, y, rows);
+      Subtract<<<(rows + 255) / 256, 256, 0, s>>>(error, y, rows);
       cublasSgemm(blas, CUBLAS_OP_T, CUBLAS_OP_N, 2, 1, rows, &rate, x, kSamples, error, rows, &one,
                   w, 2);
     });
