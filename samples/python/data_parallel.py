@@ -29,7 +29,7 @@ def update() -> None:
     optimizer.step()
 
 
-for _ in range(60):
+for _ in range(40):
     x = torch.randn(16, 1, device=device)
     compute_gradients(x, 3 * x + 1)
     for parameter in model.parameters():

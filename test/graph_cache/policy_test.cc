@@ -130,7 +130,8 @@ TEST(Policy, RecurringAuditsThinOutAndVisitEveryPlaceOfAShortCycle) {
     for (int call = 1; call <= 20'000; ++call) {
       if (cache.Call(1) == 'a') audited.push_back(call);
     }
-    EXPECT_EQ(audited.front(), 1);
+    const bool early = order == AuditOrder::kAfterCapture;
+    EXPECT_EQ(audited.front(), early ? 1 : 30);
     EXPECT_LE(audited.size(), 30);
     for (std::size_t i = 1; i < audited.size(); ++i) EXPECT_LE(audited[i], 2 * audited[i - 1]);
     const auto places_seen = [&](int period, int calls) {
@@ -140,7 +141,9 @@ TEST(Policy, RecurringAuditsThinOutAndVisitEveryPlaceOfAShortCycle) {
       }
       return std::ssize(places);
     };
-    for (const int period : {2, 3, 4, 5, 6, 8, 10}) EXPECT_EQ(places_seen(period, 100), period);
+    for (const int period : {2, 3, 4, 5, 6, 8, 10}) {
+      EXPECT_EQ(places_seen(period, early ? 100 : 1100), period);
+    }
     for (const int period : {7, 9, 11, 12, 16}) EXPECT_EQ(places_seen(period, 20'000), period);
   }
 }

@@ -304,7 +304,7 @@ class RecurringAudits(OnGpu):
         )
         for x, y in batches([4] * 200):
             train(x, y)
-        self.assertIn(totals(train)["replays"], range(180, 190))
+        self.assertEqual(totals(train)["replays"], 200 - 4 - 5)  # Warm-ups, and audits.
 
 
 # Random programs. A place is an expression, and the statements are made of them.

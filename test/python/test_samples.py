@@ -21,35 +21,19 @@ def run(name):
     return variables, losses, output.getvalue()
 
 
-def replays_between_audits(name, *steps):
-    """Those of a run without recurring audits, which take much of so short a one."""
-    graphed = stepgraph.torch.graphed
-
-    def audited_once(*step, audit, **options):
-        return graphed(*step, **options)
-
-    with mock.patch.object(stepgraph.torch, "graphed", audited_once):
-        variables = run(name)[0]
-    return [totals(variables[step])["replays"] for step in steps]
-
-
 class Samples(OnGpu):
     def test_the_classifier_trains_as_it_does_eagerly(self):
         variables, losses, _ = run("classifier.py")
-        self.assertGreater(totals(variables["train"])["replays"], 20)
-        train, count_correct = replays_between_audits("classifier.py", "train", "count_correct")
-        self.assertGreater(train, 35)
-        self.assertGreater(count_correct, 10)
+        self.assertGreater(totals(variables["train"])["replays"], 35)
+        self.assertGreater(totals(variables["count_correct"])["replays"], 10)
         with mock.patch.dict("os.environ", STEPGRAPH_MODE="eager"):
             torch.testing.assert_close(losses, run("classifier.py")[1], rtol=2e-3, atol=0)
         self.assertLess(losses[-1], losses[0] / 2)
 
     def test_the_gpt_loop_trains_as_it_did(self):
         variables, losses, _ = run("gpt_after.py")
-        self.assertGreater(totals(variables["micro_step"])["replays"], 40)
-        micro_step, update = replays_between_audits("gpt_after.py", "micro_step", "update")
-        self.assertGreater(micro_step, 45)
-        self.assertGreater(update, 8)
+        self.assertGreater(totals(variables["micro_step"])["replays"], 45)
+        self.assertGreater(totals(variables["update"])["replays"], 8)
         self.assertEqual(len(losses), variables["STEPS"])
         torch.testing.assert_close(losses, run("gpt_before.py")[1], rtol=2e-3, atol=0)
         self.assertFalse(self.printed.getvalue())

@@ -150,7 +150,7 @@ void Policy::NoteComparison(Entry& entry) const {
   entry.compared_at_use_ = entry.uses_since_capture_;
   entry.next_audit_at_use_ = audit_ == Audit::kAlways ? 0
                              : audit_ == Audit::kRecurring
-                                 ? NextRecurringAudit(entry.uses_since_capture_)
+                                 ? NextRecurringAudit(order_, entry.uses_since_capture_)
                                  : std::numeric_limits<std::uint64_t>::max();
 }
 

@@ -212,7 +212,7 @@ def graphed(
         max_graphs: The least recently used makes room.
         fall_back: Run a step that cannot be replayed eagerly, with a warning, instead of raising.
         strict: Raise instead of warning, as of a step that runs eagerly. Audits then recur.
-        audit: With "recurring", 40 of a million calls run eagerly, to be compared with the graph.
+        audit: With "recurring", 32 of a million calls run eagerly, to be compared with the graph.
         excuse: Names of Python state on which training does not depend, as warnings give them.
 
     Raises:
