@@ -2,6 +2,8 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -133,11 +135,11 @@ class Watch {
   }
 
   // A byte for each parameter, with 1 if it requires a gradient, 2 if it has one, and 4 if that is
-  // not in its buffer; then one for each module, with 1 if it is training.
+  // not in its buffer; then one for each module, with 1 if it is training. While they stay the same
+  // it returns the same object, which is quick to hash and to compare.
   nb::bytes Flags() {
-    nb::object bytes =
-        Checked(PyBytes_FromStringAndSize(nullptr, std::ssize(parameters_) + std::ssize(modules_)));
-    char* next = PyBytes_AS_STRING(bytes.ptr());
+    scratch_.resize(parameters_.size() + modules_.size());
+    char* next = scratch_.data();
     for (const auto& [parameter, buffer] : parameters_) {
       int flags = Checked(requires_grad_(parameter.ptr())).is(Py_True) ? 1 : 0;
       const nb::object gradient = Checked(grad_(parameter.ptr()));
@@ -149,7 +151,10 @@ class Watch {
         mode.training = Find(mode.attributes, nb::str("training")).is(Py_True);
       *next++ = static_cast<char>(mode.training);
     }
-    return nb::steal<nb::bytes>(bytes.release());
+    if (scratch_ != std::string_view(flags_.c_str(), flags_.size())) {
+      flags_ = nb::bytes(scratch_.data(), scratch_.size());
+    }
+    return flags_;
   }
 
   // All that it refers to. The garbage collector must know, as a model may hold its own step.
@@ -193,6 +198,8 @@ class Watch {
   std::vector<std::pair<nb::object, nb::list>> parameters_;
   Getter requires_grad_{"requires_grad"};
   Getter grad_{"grad"};
+  std::string scratch_;
+  nb::bytes flags_{""};
 };
 
 int Traverse(PyObject* self, visitproc visit, void* arg) {

@@ -109,7 +109,7 @@ class Replayer:
         self._gpu = shared_gpu.gpu_of(device)
         self._timeline = Timeline(device, self._gpu.stream())
         self.cache = new_cache(self, self._timeline, *limits.for_cache())
-        self.device = device
+        self.device, self._device_type = device, device.type
         self._tracked = tracked
         self._host = HostAudit(tracked, ambient, limits.excused)
         self._strict = limits.strict
@@ -122,6 +122,7 @@ class Replayer:
         self._infos: dict[Hashable, _KeyInfo] = {}
         self._sharings: dict[Hashable, Sharing] = {}  # By kind of call.
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
+        self._flags_in_order = b""  # The latest by which every gradient was in its buffer.
         self._drops = 0
         self._warned: set[Hashable] = set()
         tracked.hyperparameters.review(device)
@@ -184,7 +185,7 @@ class Replayer:
         cache.mark(_core.OTHER)
         flags = self._notice_changes()
         call = Call(args, kwargs)
-        now, guards = self._host.ambient_now(call, self.device.type), self._host.guards
+        now, guards = self._host.ambient_now(call, self._device_type), self._host.guards
         state = flags, now, guards.key() if guards.keyed else ()
         info = self._infos.get((call.key, state)) or self._register_key(call, state)
         if arranged := call.arranged(info.sharing):
@@ -265,9 +266,12 @@ class Replayer:
         elif tracked.hyperparameters.live and (name := tracked.hyperparameters.upload()):
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
         flags = tracked.watch.flags()
-        if len(flags.translate(None, _ELSEWHERE)) != len(flags):
-            gradient_buffers.gather(tracked.parameters, from_outside=True)
-            flags = tracked.watch.flags()
+        if flags is not self._flags_in_order:
+            if len(flags.translate(None, _ELSEWHERE)) == len(flags):
+                self._flags_in_order = flags
+            else:
+                gradient_buffers.gather(tracked.parameters, from_outside=True)
+                flags = tracked.watch.flags()
         if tracked.buffer_move.happened:
             tracked.buffer_move.happened = False
             if self._infos:
