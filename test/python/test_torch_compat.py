@@ -65,6 +65,24 @@ class Tensors(Quiet):
         for name in compat.PLUMBING_MODULES:
             self.assertEqual(importlib.import_module(name).__name__, name)
 
+    def test_each_setting_is_read_as_by_its_public_name(self):
+        def assign(name):
+            owner, _, attribute = name.rpartition(".")
+            return lambda value: setattr(eval(owner), attribute, value)
+
+        calls = {"torch.get_default_dtype()": torch.set_default_dtype}
+        calls["torch.are_deterministic_algorithms_enabled()"] = torch.use_deterministic_algorithms
+        for kind in ("flash", "mem_efficient", "math", "cudnn"):
+            enable = getattr(torch.backends.cuda, f"enable_{kind}_sdp")
+            calls[f"torch.backends.cuda.{kind}_sdp_enabled()"] = enable
+        others = {"none": "tf32", "ieee": "tf32", "tf32": "ieee", torch.float32: torch.float64}
+        for name, read in compat.SETTINGS.items():
+            put, before = calls.get(name) or assign(name), eval(name)
+            for value in (others.get(before, not before), before):
+                put(value)
+                with self.subTest(name):
+                    self.assertEqual(read(), value)
+
     def test_a_version_counts_changes_through_any_alias(self):
         x = torch.zeros(2)
         before = compat.version_of(x)

@@ -6,6 +6,8 @@ does. They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless 
 
 import contextlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 
 import torch
@@ -67,6 +69,28 @@ PLUMBING_MODULES = (
     *("torch._dynamo", "torch._compile", "torch._ops", "torch._library"),
     *("torch.overrides", "torch.utils._python_dispatch"),
 )
+
+# Settings that choose kernels, by their public names. Each replay reads them all, and so directly.
+SETTINGS: dict[str, Callable[[], object]] = {
+    "torch.backends.cudnn.enabled": torch._C._get_cudnn_enabled,
+    "torch.backends.cudnn.deterministic": torch._C._get_cudnn_deterministic,
+    "torch.backends.cuda.flash_sdp_enabled()": torch._C._get_flash_sdp_enabled,
+    "torch.backends.cuda.mem_efficient_sdp_enabled()": torch._C._get_mem_efficient_sdp_enabled,
+    "torch.backends.cuda.math_sdp_enabled()": torch._C._get_math_sdp_enabled,
+    "torch.backends.cuda.cudnn_sdp_enabled()": torch._C._get_cudnn_sdp_enabled,
+    "torch.are_deterministic_algorithms_enabled()": torch._C._get_deterministic_algorithms,
+    "torch.get_default_dtype()": torch.get_default_dtype,
+}
+if hasattr(torch.backends.cudnn, "conv"):  # 2.11, 2.16: reading the older names may raise.
+    SETTINGS |= {
+        f"torch.backends.{path}.fp32_precision": partial(
+            torch._C._get_fp32_precision_getter, "cuda", op
+        )
+        for path, op in (("cuda.matmul", "matmul"), ("cudnn.conv", "conv"))
+    }
+else:
+    SETTINGS["torch.backends.cuda.matmul.allow_tf32"] = torch._C._get_cublas_allow_tf32
+    SETTINGS["torch.backends.cudnn.allow_tf32"] = torch._C._get_cudnn_allow_tf32
 
 # Parts of messages. The warnings are those of torch.cuda.set_sync_debug_mode.
 WAIT_WARNING = "called a synchronizing CUDA operation"

@@ -67,7 +67,7 @@ class HostTrace:
                 if value.layout is torch.strided and not value.is_nested and was_used(value):
                     footprint.read(native_state.Layout, value, None, name)
         footprint.read(native_state.Hooks, tracked.parameters, None, "a parameter")
-        for name, setting in native_state.SETTINGS.items():
+        for name, setting in compat.SETTINGS.items():
             footprint.read(native_state.Setting, setting, None, name)
         # One that outlives the call may have come from outside by way of C, as a hook's owner does.
         for ref in footprint.strangers.values():

@@ -1,7 +1,5 @@
 """Places in PyTorch's C++ that decide what a step's ops do, and that no tracing shows."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,36 +13,8 @@ HOOK_COUNTER = RemovableHandle, "next_id"
 _HOOK_FIELDS = [getattr(torch.Tensor, name) for name in TENSOR_HOOKS]
 
 
-def _attribute(path: str) -> tuple[str, Callable[[], object]]:
-    *owners, name = path.split(".")
-    owner: Any = functools.reduce(getattr, owners, torch)
-    # Going straight to `__getattr__` spares each replay the lookup that fails before it.
-    read = getattr if hasattr(type(owner), name) else type(owner).__getattr__
-    return f"torch.{path}", functools.partial(read, owner, name)
-
-
-def _settings() -> dict[str, Callable[[], object]]:
-    # A PyTorch that has the newer names raises if the older are read after those were set.
-    if hasattr(torch.backends.cudnn, "conv"):
-        precisions = ["cuda.matmul.fp32_precision", "cudnn.conv.fp32_precision"]
-    else:
-        precisions = ["cuda.matmul.allow_tf32", "cudnn.allow_tf32"]
-    flags = [*precisions, "cudnn.enabled", "cudnn.deterministic"]
-    cuda = torch.backends.cuda
-    attention = [cuda.flash_sdp_enabled, cuda.mem_efficient_sdp_enabled, cuda.math_sdp_enabled]
-    return {
-        **dict(_attribute(f"backends.{flag}") for flag in flags),
-        **{f"torch.backends.cuda.{f.__name__}()": f for f in (*attention, cuda.cudnn_sdp_enabled)},
-        "torch.are_deterministic_algorithms_enabled()": torch.are_deterministic_algorithms_enabled,
-        "torch.get_default_dtype()": torch.get_default_dtype,
-    }
-
-
-SETTINGS = _settings()  # By name, a function that reads each.
-
-
 class Setting(places.Derived):
-    """One of the SETTINGS, which choose kernels."""
+    """A global setting that chooses kernels. Its holder is the function that reads it."""
 
     __slots__ = ()
 
