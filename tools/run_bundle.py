@@ -45,8 +45,10 @@ def python_tests(folder: str, pattern: str) -> Command:
 
 
 def by_file(folder: str, limit_s: int) -> list[Part]:
-    files = sorted((BUNDLE / "test" / folder).glob("test_*.py"))
-    names = {f"{file.parent.name}-{file.stem.removeprefix('test_')}": file.name for file in files}
+    top = BUNDLE / "test" / folder
+    packages = [top, *(marker.parent for marker in top.glob("*/__init__.py"))]
+    files = sorted(file for package in packages for file in package.glob("test_*.py"))
+    names = {f"{top.name}-{file.stem.removeprefix('test_')}": file.name for file in files}
     return [Part(name, limit_s, python_tests(folder, file)) for name, file in names.items()]
 
 

@@ -1,0 +1,1 @@
+"""The state that a step reaches besides its arguments, and changes to it."""
