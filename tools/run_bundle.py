@@ -67,6 +67,7 @@ def stages(results: Path) -> list[list[Part]]:
     }
     suites["other-tests"] = "*/cuda-" + ":".join(suites.values())
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+    idioms = python_tests("python/on_null_device", "test_idioms.py")  # It needs only real captures.
     program = BIN / "stepgraph"
     on_gpu = ["--device", "cuda"]
     spin = ["spin", *on_gpu, "--set", "us=20000", "--steps", "40", "--in-flight", "16"]
@@ -90,7 +91,7 @@ def stages(results: Path) -> list[list[Part]]:
         [Part("probes", 90, [BIN / "probes"])],
         [Part(name, 60, unit(pattern)) for name, pattern in suites.items()]
         + by_file("system/samples", 60),
-        by_file("python", 150),
+        [*by_file("python", 150), Part("python-idioms", 60, idioms)],
         [
             Part(
                 "benchmarks",
@@ -124,7 +125,7 @@ def link_cuda_libraries() -> None:
 
 
 def environment(results: Path) -> dict[str, str]:
-    folders = ("python", "test/support", "test/devices/stand_in")
+    folders = ("python", "test/python", "test/support", "test/devices/stand_in")
     paths = [*(str(BUNDLE / folder) for folder in folders), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PATH": f"{os.environ['PATH']}:{CUDA}/bin",
