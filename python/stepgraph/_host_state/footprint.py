@@ -184,6 +184,10 @@ class Footprint:
                 self.use(candidate)
         elif issubclass(kind, _VIEWS_OF_DICTS):
             self.use(gc.get_referents(value)[0])
+        elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
+            self.use(value.__self__)
+        elif kind is functools.partial:
+            self.use((value.func, value.args, value.keywords))
         elif known is None:
             if kind in (tuple, list, dict) and len(value) <= _MOST_SEARCHED:
                 for item in value.values() if kind is dict else value:
@@ -198,10 +202,6 @@ class Footprint:
             self.read(places.Bytes, value, None, known[1])
         elif issubclass(kind, self._generators):
             self.read(places.RandomState, value, None, known[1])
-        elif kind in (MethodType, BuiltinMethodType, MethodWrapperType):
-            self.use(value.__self__)
-        elif kind is functools.partial:
-            self.use((value.func, value.args, value.keywords))
 
     def _use_container(self, container: object, name: str) -> None:
         keys = frozenset(self.overwritten.get(id(container), ()))

@@ -222,6 +222,16 @@ class Reads(unittest.TestCase):
             with self.subTest(line=read.__code__.co_firstlineno):
                 self.assert_noticed(read, change)
 
+    def test_a_method_that_is_called_from_c(self):
+        table, rows = {"a": 1, "b": 2}, [1]
+        for read, change in (
+            (lambda: max("ab", key=table.get), lambda: table.update(a=3)),
+            (lambda: sum(map(rows.__getitem__, [0])), lambda: rows.insert(0, 2)),
+            (lambda: functools.partial(table.get, "b")(), lambda: table.update(b=4)),
+        ):
+            with self.subTest(line=read.__code__.co_firstlineno):
+                self.assert_noticed(read, change)
+
     def test_definitions_that_change_in_place(self):
         def scale(factor=1, *, offset=0):
             return factor + offset
