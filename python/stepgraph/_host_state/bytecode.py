@@ -77,11 +77,10 @@ def _effect(each: dis.Instruction, jump: bool = False) -> int:
     return dis.stack_effect(each.opcode, each.arg, jump=jump)
 
 
-def _of_call(each: dis.Instruction) -> tuple[str, int, Any]:
-    """The argument is how many operands are the function and `self`, and how many follow them."""
-    count = each.arg or 0
-    head = 1 if each.opname.startswith("CALL_FUNCTION") else 2
-    return "call", head + count + each.opname.endswith("_KW"), (head, count)
+def _of_call(each: dis.Instruction, names: tuple[str, ...]) -> tuple[str, int, Any]:
+    """The argument is how many operands are the function and its arguments, and the keywords."""
+    count = (each.arg or 0) + (1 if each.opname.startswith("CALL_FUNCTION") else 2)
+    return "call", count + each.opname.endswith("_KW"), (count, names)
 
 
 def _of_load(each: dis.Instruction, code: CodeType) -> tuple[str, int, Any] | None:
@@ -106,14 +105,17 @@ def _of_load(each: dis.Instruction, code: CodeType) -> tuple[str, int, Any] | No
     return None
 
 
-def _translate(each: dis.Instruction, code: CodeType) -> tuple[str, int, Any]:
+def _translate(
+    each: dis.Instruction, code: CodeType, names: tuple[str, ...], is_passed: bool
+) -> tuple[str, int, Any]:
+    """`names` are a call's keywords. `is_passed` says that a call comes next."""
     name, count, effect = each.opname, each.arg or 0, _effect(each)
     if name in _ACTIONS:
         return *_ACTIONS[name], each.argval
     if load := _of_load(each, code):
         return load
     if name in ("CALL", "CALL_KW", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_KW"):
-        return _of_call(each)
+        return _of_call(each, names)
     if name == "CALL_FUNCTION_EX":
         return "call_unpacked", 1 - effect, None
     if name == "MATCH_CLASS":
@@ -136,6 +138,8 @@ def _translate(each: dis.Instruction, code: CodeType) -> tuple[str, int, Any]:
         return "format", 1, None
     if name in ("BUILD_TUPLE", "BUILD_STRING"):
         return name.lower(), count, None
+    if name in ("BUILD_MAP", "BUILD_CONST_KEY_MAP") and is_passed:  # Any other may still grow.
+        return name.lower(), 1 - effect, None
     if name.endswith("_OR_POP"):
         return "test_and_keep", 1, None
     if name.endswith(("IF_TRUE", "IF_FALSE")) or name in ("TO_BOOL", "UNARY_NOT"):
@@ -153,11 +157,16 @@ def instructions(code: CodeType) -> dict[int, Instruction]:
     """By the offset at which CPython reports them, which is that of any prefix."""
     listed: list[tuple[int, dis.Instruction]] = []
     index_at: dict[int, int] = {}  # For each offset, the instruction that is the next to matter.
+    keywords: dict[int, tuple[str, ...]] = {}  # By the index of their call.
     prefix = None
     for each in dis.get_instructions(code):
         index_at[each.offset] = len(listed)
         start = each.offset if prefix is None else prefix
         prefix = start if each.opname == "EXTENDED_ARG" else None
+        if each.opname == "KW_NAMES":
+            keywords[len(listed)] = code.co_consts[each.arg or 0]
+        elif each.opname.endswith("_KW"):
+            keywords[len(listed)] = listed[-1][1].argval
         if each.opname not in _SILENT:
             listed.append((start, each))
     table = {}
@@ -173,5 +182,7 @@ def instructions(code: CodeType) -> dict[int, Instruction]:
             ]:
                 exits.setdefault(offset, dropped)
                 dropped -= _effect(skipped)
-        table[start] = Instruction(*_translate(each, code), exits)
+        is_passed = any(x.opname.startswith("CALL") for _, x in listed[index + 1 : index + 2])
+        action = _translate(each, code, keywords.get(index, ()), is_passed)
+        table[start] = Instruction(*action, exits)
     return table

@@ -4,6 +4,7 @@ import contextvars
 import functools
 import gc
 import io
+import itertools
 import operator
 import queue
 import re
@@ -31,6 +32,9 @@ from .values import (
     is_a,
 )
 
+# The keywords of a call's last arguments; or None, if it may have others that are not shown.
+Names = tuple[str, ...] | None
+
 _BOUND_IN_C = (types.BuiltinMethodType, types.MethodWrapperType)
 _FIELDS_OF_FUNCTION = [vars(FunctionType)[name] for name in ("__code__", "__defaults__")]
 _STREAMS = (io.IOBase, queue.SimpleQueue, socket.socket)
@@ -42,14 +46,14 @@ _NAMES_ATTRIBUTE = re.compile(r"{\w*\.")  # In a format.
 class Calls(Containers):
     called: object = None  # The Python function that the latest call is about to run.
 
-    def call(self, function: Any, args: Sequence[Any]) -> Any:
+    def call(self, function: Any, args: Sequence[Any], names: Names = None) -> Any:
         kind: type = type(function)
         if kind is FunctionType:
             self.called = function
             self._read_definition(function)
             return AWAITED
         if kind is MethodType:
-            return self.call(function.__func__, (function.__self__, *args))
+            return self.call(function.__func__, (function.__self__, *args), names)
         if kind is functools.partial:
             self.footprint.use(function.keywords)
             return self.call(function.func, (*function.args, *args))
@@ -59,9 +63,9 @@ class Calls(Containers):
             except TypeError:  # The real call has the wrong arguments, and is about to say so.
                 return UNKNOWN
         if kind in _BOUND_IN_C and not is_a(function.__self__, (type(None), ModuleType)):
-            return self._method(function.__name__, function.__self__, args)
+            return self._method(function.__name__, function.__self__, args, names)
         if kind in UNBOUND_IN_C and args:
-            return self._method(function.__name__, args[0], args[1:])
+            return self._method(function.__name__, args[0], args[1:], names)
         if kind is CACHED_FUNCTION:
             return self._cached(function)
         if issubclass(kind, weakref.ref):
@@ -101,7 +105,7 @@ class Calls(Containers):
             self.call(getter, [self._among(values)])  # As `map` and `sorted` will.
         return self._among(values)
 
-    def _method(self, method: str, owner: Any, args: Sequence[Any]) -> Any:
+    def _method(self, method: str, owner: Any, args: Sequence[Any], names: Names) -> Any:
         """A call of a method that is written in C."""
         if args and method == "__getattribute__":
             return self.attribute(owner, args[0], raw=True)
@@ -125,6 +129,8 @@ class Calls(Containers):
                 if method == "pop" or (method == "setdefault" and value is AWAITED):
                     self.store_item(owner, args[0], None, raw=True)
                 return (*args, None)[1] if value is AWAITED else value
+            if is_a(owner, dict) and method == "update" and names is not None:
+                return self._update(owner, args, names)
             if method == "append" and name is not None:
                 if touch := self.footprint.touch(Contents, owner, None, name):
                     touch.added += 1
@@ -141,6 +147,16 @@ class Calls(Containers):
         if method in ("__next__", "send"):
             return self.iterate(owner)
         return self._use((owner, *args))
+
+    def _update(self, table: object, args: Sequence[Any], names: tuple[str, ...]) -> Any:
+        """It stores the entries that it is given, and reads no others."""
+        sources = args[: len(args) - len(names)]
+        if any(type(source) is not dict for source in sources):
+            return self._use((table, *args))
+        self._use(args)
+        for key in itertools.chain(*sources, names):
+            self.store_item(table, key, None, raw=True)
+        return UNKNOWN
 
     def _cached(self, function: Any) -> Any:
         """A function under `functools.cache` gives one of the results that it holds."""

@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import importlib.util
+import itertools
 import operator
 import sys
 import threading
@@ -169,6 +170,15 @@ class Frame:
     def build_tuple(self, _: None, *items: object) -> Results:
         return (tuple(map(plainly, items)),)
 
+    def build_map(self, _: None, *parts: object) -> Results:
+        self.use((), *parts)
+        keys, values = parts[::2], map(plainly, parts[1::2])
+        is_known = all(type(key) is str for key in keys)
+        return (dict(zip(keys, values, strict=True)) if is_known else UNKNOWN,)
+
+    def build_const_key_map(self, _: None, *parts: Any) -> Results:
+        return self.build_map(None, *itertools.chain(*zip(parts[-1], parts, strict=False)))
+
     # Variables.
 
     def load_locals(self, names: tuple[str | None, ...]) -> Iterable[object]:
@@ -263,14 +273,15 @@ class Frame:
 
     # Calls.
 
-    def call(self, argument: tuple[int, int], *operands: Any) -> Results:
-        function, *args = [x for x in operands[: sum(argument)] if x is not NULL]
+    def call(self, argument: tuple[int, tuple[str, ...]], *operands: Any) -> Results:
+        count, names = argument
+        function, *args = [x for x in operands[:count] if x is not NULL]
         if function is super:
             return (self._super(args),)
         if function is globals:
             self._accesses.footprint.reach(self.frame.f_globals, "globals()")
             return (self.frame.f_globals,)
-        return (self._result(self._accesses.call(function, args)),)
+        return (self._result(self._accesses.call(function, args, names)),)
 
     def call_unpacked(self, _: None, *operands: Any) -> Results:
         function, args, *named = [x for x in operands if x is not NULL]

@@ -369,6 +369,43 @@ class Writes(unittest.TestCase):
 
         self.assertEqual(self.run_both(make).replays, 26)
 
+    def test_an_update_stores_its_entries_and_reads_no_others(self):
+        for update in (
+            lambda table: table.update(new=Box(), same=1),
+            lambda table: table.update({"new": Box(), "same": 1}),
+            lambda table: table.update({"same": 1}) or table.update(new=Box()),
+            lambda table: (lambda made: table.update(made))({"new": Box(), **{"same": 1}}),
+        ):
+
+            def make(update=update):
+                table = {"calls": 0}
+
+                def look():
+                    table["calls"] += 1
+                    return type(table.pop("new")), table.pop("same"), table["calls"]
+
+                return lambda: update(table), look
+
+            with self.subTest(line=update.__code__.co_firstlineno):
+                replayed = self.run_both(make)
+                self.assertEqual(replayed.replays, 28)
+
+    def test_an_update_whose_entries_cannot_be_told_is_not_lost(self):
+        for update in (
+            lambda table: table.update({"a": 1, **{"b": 2}}),
+            lambda table: table.update(a=1, **{"b": 2}),
+            lambda table: table.update([("b", 2)], a=1),
+            lambda table: table.update({key: 2 for key in "ab"}),
+            lambda table: functools.partial(table.update, b=2)(a=1),
+        ):
+
+            def make(update=update):
+                table, calls = {}, itertools.count()
+                return lambda: update(table), lambda: table.pop("b") if next(calls) > 9 else None
+
+            with self.subTest(line=update.__code__.co_firstlineno):
+                self.run_both(make)
+
     def test_a_cycle_gets_a_graph_for_each_value(self):
         def make():
             box = Box(phase=0)
