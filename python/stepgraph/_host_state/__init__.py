@@ -15,6 +15,7 @@ What fits none of these, such as a timestamp, is a *finding*, and the step runs 
     tracer.py     keeps a copy of each frame's stack, which CPython does not show
     closures.py   finds the cells of a frame, which CPython does not show either
     calls.py      works out the places behind a call; attributes.py and containers.py are its bases
+    escaped.py    keeps the objects that went into C, for when one comes back unrecognized
     footprint.py  notes what one call did to each of places.py's places
     review.py     compares two calls, and gives the effects.py that a replay repeats
     guards.py     watches what all of a step's graphs have read

@@ -87,12 +87,18 @@ class Attributes:
             if kind is Item and not touch.reads and is_plain(key):
                 self.footprint.overwritten.setdefault(id(holder), {})[key] = None
 
-    def attribute(self, owner: Any, name: Any, *, raw: bool = False) -> Any:
+    def attribute(
+        self, owner: Any, name: Any, *, raw: bool = False, is_called: bool = False
+    ) -> Any:
         """`raw` passes over the class's own `__getattribute__`."""
         kind: type = type(owner)
-        if kind is OneOf:
-            return OneOf(self.attribute(each, name) for each in owner.values)
-        if owner is UNKNOWN or is_plain_class(kind):
+        if kind is OneOf or owner is UNKNOWN:
+            owners = owner.values if kind is OneOf else []
+            if type(name) is str:
+                owners = owners + self.footprint.escaped.having(name, is_called=is_called)
+            found = [self.attribute(each, name) for each in owners]
+            return self._one_of(found)
+        if is_plain_class(kind):
             return MethodType(str.format, owner) if kind is str and name == "format" else UNKNOWN
         if type(name) is not str:
             return self._every_attribute(owner)
@@ -132,7 +138,7 @@ class Attributes:
         self, owner: Any, name: Any, value: object = MISSING, *, raw: bool = False
     ) -> Any:
         kind: type = type(owner)
-        if kind is OneOf:  # Reading makes any change a reason for caution.
+        if kind is OneOf or owner is UNKNOWN:  # Reading makes any change a reason for caution.
             return self.attribute(owner, name)
         if kind in weakref.ProxyTypes:
             return self.store_attribute(self._behind(owner), name, value)
@@ -162,6 +168,13 @@ class Attributes:
         elif (attributes := attributes_of(owner)) is not None:
             self.store(Item, attributes, name, owner_name, value, _ATTRIBUTE)
         return UNKNOWN
+
+    def _one_of(self, values: list[Any]) -> Any:
+        candidates = OneOf(values)
+        if candidates.is_full():
+            for value in values:
+                self.footprint.use(value)
+        return candidates if candidates.values else UNKNOWN
 
     def _look_up(self, kind: type, name: str, after: type | None = None) -> tuple[Any, list[Touch]]:
         """What the class or a base defines, and the places that decide that."""

@@ -80,10 +80,11 @@ class Calls(Containers):
                 return AWAITED
         elif function is not UNKNOWN and self._has_own(kind, "__call__"):
             return self.call(self._read(*self._look_up(kind, "__call__")), args)
-        if kind is OneOf and all(type(each) is not MethodType for each in function.values):
-            return self._use((function, *args))
+        if kind is OneOf:
+            result = self._use((function, *args))
+            return AWAITED if any(type(x) is MethodType for x in function.values) else result
         result = self._use(args)
-        return AWAITED if function is UNKNOWN or kind is OneOf else result
+        return AWAITED if function is UNKNOWN else result
 
     def _read_definition(self, function: FunctionType) -> None:
         """A notebook that reloads a user's module puts the new code into the old functions."""
@@ -103,6 +104,9 @@ class Calls(Containers):
                 self.footprint.find(f"the step reads or writes {name}, a file or a queue", name)
         for getter in (value for value in values if type(value) is operator.attrgetter):
             self.call(getter, [self._among(values)])  # As `map` and `sorted` will.
+        if any(value is getattr or value is vars for value in values):  # As `reduce` is given one.
+            for value in values:
+                self.inspect(value)
         return self._among(values)
 
     def _method(self, method: str, owner: Any, args: Sequence[Any], names: Names) -> Any:

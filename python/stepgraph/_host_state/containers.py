@@ -31,7 +31,8 @@ class Containers(Attributes):
     def item(self, container: Any, key: Any, *, raw: bool = False) -> Any:
         kind, key = type(container), plainly(key)
         if kind is OneOf:
-            return OneOf([*container.values, *(self.item(each, key) for each in container.values)])
+            items = [self.item(each, key) for each in container.values]
+            return self._one_of(container.values + items)
         if container is UNKNOWN or is_tensor_class(kind):
             self.footprint.use(key)
             return UNKNOWN
@@ -67,7 +68,7 @@ class Containers(Attributes):
     def contains(self, container: Any, key: Any, *, raw: bool = False) -> Any:
         name, key = self.footprint.name_of(container), plainly(key)
         if name is None:
-            self.footprint.use(container if type(container) is OneOf else None)
+            self.footprint.use(container)
             return UNKNOWN
         if not raw and self._has_own(type(container), "__contains__"):
             return UNKNOWN
@@ -132,5 +133,4 @@ class Containers(Attributes):
                 found += [item for item in items if id(item) in outside]
             elif id(value) in outside:
                 found.append(value)
-        candidates = OneOf(found)
-        return candidates if candidates.values else UNKNOWN
+        return self._one_of(found)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from . import places
 from .closures import Closures
+from .escaped import Escaped
 from .places import CONTAINERS, Place
 from .values import UNKNOWN, OneOf, is_a, is_plain, is_plain_class, is_tensor_class
 
@@ -92,8 +93,9 @@ class Footprint:
         self.outside: dict[int, tuple[object, str]] = {}  # By id, with a name for each.
         self.strangers: dict[int, weakref.ref[Any]] = {}  # Other objects that had attributes read.
         self.closures = Closures()
+        self.escaped = Escaped()
         self.position: Callable[[], Position] = lambda: (None, None)
-        self.arrays = (array.array, bytearray, *_numpy("numpy", "ndarray"))
+        self.arrays = (array.array, bytearray, memoryview, *_numpy("numpy", "ndarray"))
         self._generators = (random.Random, *_numpy("numpy.random", "RandomState", "Generator"))
         self._is_managed = is_managed
         self.cleared: set[int] = set()  # The containers whose old contents the step has dropped.
@@ -179,6 +181,8 @@ class Footprint:
         if value is UNKNOWN or is_plain_class(kind) or is_tensor_class(kind):
             return
         known = self.outside.get(id(value))
+        if kind not in CONTAINERS and self.name_of(value) is not None:
+            self.escaped.add(value)
         if kind is OneOf:
             for candidate in value.values:
                 self.use(candidate)
@@ -191,7 +195,7 @@ class Footprint:
         elif known is None:
             if kind in (tuple, list, dict) and len(value) <= _MOST_SEARCHED:
                 for item in value.values() if kind is dict else value:
-                    if id(item) in self.outside or type(item) is tuple:
+                    if type(item) is tuple or self.name_of(item) is not None:
                         self.use(item)
         elif issubclass(kind, CONTAINERS):
             self._use_container(value, known[1])
@@ -219,6 +223,8 @@ class Footprint:
                 self.reach(item, f"{name}[{key if is_plain(key) else _SOME_KEY!r}]")
                 if is_a(item, (tuple, *CONTAINERS, *self.arrays)):
                     self.use(item)
+                elif not is_tensor_class(type(item)):
+                    self.escaped.add(item)
 
     def end(self) -> None:
         """The call has returned."""

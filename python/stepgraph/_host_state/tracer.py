@@ -13,7 +13,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from . import bytecode, events, places
@@ -68,6 +68,7 @@ class Frame:
         self._instructions = bytecode.instructions(frame.f_code) if self.wants_instructions else {}
         self._stack: list[Any] = []
         self._exits: dict[int, int] = {}
+        self._action = ""  # That of the instruction under way.
         self._awaits = False
         self._awaited_local = ""  # A variable that is loaded by the instruction that stores it.
         self._locals: Any = None  # Up to 3.12, asking a frame for them copies them all.
@@ -90,7 +91,7 @@ class Frame:
         self.returned = UNKNOWN
         if dropped := self._exits.get(offset, len(stack)):  # All of it, after an exception.
             del stack[-dropped:]
-        action, count, argument, self._exits = instruction
+        self._action, count, argument, self._exits = instruction
         operands = stack[-count:] if count else ()
         if count:
             del stack[-count:]
@@ -98,7 +99,7 @@ class Frame:
                 operands = [*[UNKNOWN] * (count - len(operands)), *operands]
         self._tracer.current = self
         try:
-            stack += getattr(self, action)(argument, *operands)
+            stack += getattr(self, self._action)(argument, *operands)
         except Exception as error:  # It must not reach the step, which did nothing wrong.
             self._tracer.lose_track(f"{type(error).__name__}: {error}")
 
@@ -107,11 +108,15 @@ class Frame:
         del tracer.followers[self.frame]
         if self.role is Role.SILENT:
             tracer.is_silent = False
-        elif self.frame.f_back and (caller := tracer.followers.get(self.frame.f_back)):
+        caller = self.frame.f_back and tracer.followers.get(self.frame.f_back)
+        if caller and (self.role is not Role.SILENT or is_a(result, ModuleType)):  # An import's.
             code = self.frame.f_code
             if code.co_name == "__init__" and code.co_argcount:  # Its caller gets the instance.
                 result = self.frame.f_locals.get(code.co_varnames[0], UNKNOWN)
-            caller.returned = result if caller._awaits else UNKNOWN
+            if caller._awaits:
+                caller.returned = result
+            elif caller._action != "push":  # Which is how a loop takes an item for its variable.
+                self._accesses.footprint.use(result)
         if tracer.current is self:
             tracer.current = None
 
@@ -198,10 +203,10 @@ class Frame:
 
     def load_global(self, argument: tuple[str, Results, Results]) -> Results:
         name, below, above = argument
-        value = self._accesses.load(places.Item, self.frame.f_globals, name, "", "{key}")
-        if value is MISSING:
-            value = self.frame.f_builtins.get(name, UNKNOWN)
-        return (*below, value, *above)
+        for names in (self.frame.f_globals, self.frame.f_builtins):
+            if (value := self._accesses.load(places.Item, names, name, "", "{key}")) is not MISSING:
+                break
+        return (*below, self._result(value), *above)
 
     def load_name(self, name: str) -> Results:
         own = self.frame.f_locals
@@ -234,7 +239,8 @@ class Frame:
     # Attributes and items.
 
     def load_attribute(self, argument: tuple[str, Results], owner: object) -> Results:
-        return (self._result(self._accesses.attribute(owner, argument[0])), *argument[1])
+        name, nulls = argument
+        return (self._result(self._accesses.attribute(owner, name, is_called=bool(nulls))), *nulls)
 
     def load_super_attribute(
         self, argument: tuple[str, Results], _: object, after: object, owner: object

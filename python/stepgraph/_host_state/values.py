@@ -35,6 +35,10 @@ class OneOf:
         kept = (x for x in values if not is_plain(x) and not is_tensor_class(type(x)))
         self.values = list(itertools.islice(kept, _MOST_CANDIDATES))
 
+    def is_full(self) -> bool:
+        """Whether some may have been left out."""
+        return len(self.values) == _MOST_CANDIDATES
+
 
 _plain: list[type] = [type(None), numbers.Number, str, bytes, enum.Enum, slice, range, type(...)]
 _tensors: list[type] = []

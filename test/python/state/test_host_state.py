@@ -1,11 +1,13 @@
 """The tracker of Python state, which needs no framework. A replay here has only effects."""
 
 import array
+import builtins
 import collections
 import contextvars
 import copy
 import dataclasses
 import functools
+import importlib
 import io
 import itertools
 import logging
@@ -19,6 +21,7 @@ import threading
 import types
 import unittest
 import weakref
+from unittest import mock
 
 from stepgraph._host_state import effects
 from stepgraph._host_state.guards import Guards
@@ -134,6 +137,47 @@ class Reads(unittest.TestCase):
             with self.subTest(line=read.__code__.co_firstlineno):
                 self.assert_attribute_noticed(read)
 
+    def test_an_object_that_comes_back_from_c(self):
+        def generate(box):
+            yield box
+
+        for read in (
+            lambda box: [box].pop().value,
+            lambda box: {"key": box}["key"].value,
+            lambda box: sorted([box], key=id)[0].value,
+            lambda box: [*generate(box)].pop().value,
+            lambda box: list(map(operator.attrgetter("value"), [box])),
+            lambda box: functools.lru_cache(lambda x: x)(box).value,
+            lambda box: collections.defaultdict(lambda: box)[0].value,
+            lambda box: types.SimpleNamespace(inner=box).inner.value,
+            lambda box: functools.reduce(getattr, ["value"], box),
+        ):
+            with self.subTest(line=read.__code__.co_firstlineno):
+                self.assert_attribute_noticed(read)
+        boxes = {f"layer{i}": Box(table={"value": 1}) for i in range(100)}
+        self.assert_noticed(
+            lambda: boxes["LAYER99".lower()].table.get("value"),
+            lambda: boxes["layer99"].table.update(value=2),
+        )
+        rows = [1]
+        self.assert_noticed(lambda: list(map(sum, generate(rows))), lambda: rows.append(1))
+        self.assert_noticed(lambda: [1, 1] in (rows, None), lambda: rows.append(1))
+
+    def test_a_method_of_an_unknown_value_is_not_taken_for_a_namesake(self):
+        meter = Box(count=0)
+        replayed = Replayed(lambda: sorted([id(each) for each in [meter, 1]]).count(0))
+        for meter.count in range(10):
+            replayed()
+        self.assertEqual(replayed.replays, 8)
+
+    def test_a_module_that_is_imported_by_name_and_an_added_builtin(self):
+        self.addCleanup(globals().update, SCALE=1)
+        self.assert_noticed(
+            lambda: importlib.import_module(__name__).SCALE, lambda: globals().update(SCALE=2)
+        )
+        with mock.patch.object(builtins, "ADDED", 1, create=True):
+            self.assert_noticed(lambda: ADDED, lambda: setattr(builtins, "ADDED", 2))  # noqa: F821
+
     def test_each_kind_of_holder(self):
         kept = Box()
         holders = [Slotted(), types.SimpleNamespace(), threading.local(), weakref.proxy(kept)]
@@ -179,7 +223,7 @@ class Reads(unittest.TestCase):
     def test_containers(self):
         table = {"rows": [[1, 2]], "set": {1}, "queue": collections.deque([1]), (0, "a"): 1}
         rows, numbers = table["rows"], array.array("d", [1, 2])
-        boxes = {0: Box(value=1)}
+        boxes, view = {0: Box(value=1)}, memoryview(bytearray(b"ab"))
         for read, change in (
             (lambda: table["rows"][0][-1], lambda: rows[0].append(3)),
             (lambda: sum(map(sum, table["rows"])), lambda: rows[0].append(4)),
@@ -193,6 +237,7 @@ class Reads(unittest.TestCase):
             (lambda: list(boxes.values())[-1].value, lambda: setattr(boxes[0], "value", 3)),
             (lambda: numbers[1], numbers.reverse),
             (lambda: sum(numbers), lambda: numbers.append(1)),
+            (lambda: view[0], lambda: view.obj.reverse()),
         ):
             with self.subTest(line=read.__code__.co_firstlineno):
                 self.assert_noticed(read, change)
