@@ -82,12 +82,12 @@ SETTINGS: dict[str, Callable[[], object]] = {
     "torch.get_default_dtype()": torch.get_default_dtype,
 }
 if hasattr(torch.backends.cudnn, "conv"):  # 2.11, 2.16: reading the older names may raise.
-    SETTINGS |= {
-        f"torch.backends.{path}.fp32_precision": partial(
-            torch._C._get_fp32_precision_getter, "cuda", op
-        )
-        for path, op in (("cuda.matmul", "matmul"), ("cudnn.conv", "conv"))
-    }
+    SETTINGS["torch.backends.cuda.matmul.fp32_precision"] = partial(
+        torch._C._get_fp32_precision_getter, "cuda", "matmul"
+    )
+    SETTINGS["torch.backends.cudnn.conv.fp32_precision"] = partial(
+        torch._C._get_fp32_precision_getter, "cuda", "conv"
+    )
 else:
     SETTINGS["torch.backends.cuda.matmul.allow_tf32"] = torch._C._get_cublas_allow_tf32
     SETTINGS["torch.backends.cudnn.allow_tf32"] = torch._C._get_cudnn_allow_tf32
