@@ -56,18 +56,21 @@ std::vector<HostSource> FindHostSources(DeviceImpl& device, std::span<const Node
   const auto is_pinned = [&](const void* address) {
     return own.Place(address).first == 0 && device.IsPinned(address);
   };
+  bool after_callback = false;
   for (const Node& node : nodes) {
     own.Note(node);
+    after_callback |= node.kind == Node::Kind::kHostCall;
     if (!node.readable) continue;
     if (node.kind == Node::Kind::kCopy && (node.pageable == Node::Pageable::kSource ||
                                            is_pinned(node.arguments[1].As<const void*>()))) {
-      sources.push_back(SourceOfCopy(node));
+      sources.emplace_back(SourceOfCopy(node)).after_callback = after_callback;
     }
     for (std::size_t i = 0; node.kind == Node::Kind::kKernel && i < node.arguments.size(); ++i) {
       for (const void* address : PossibleAddresses(node.arguments[i], node.library)) {
         if (!seen.insert(address).second || !is_pinned(address)) continue;
         sources.push_back(
             SourceAtArgument(device, static_cast<const char*>(address), ArgumentName(node, i)));
+        sources.back().after_callback = after_callback;
       }
     }
   }
@@ -98,15 +101,17 @@ void SavedHostSources::FindChanges(std::span<const HostSource> still_used,
     const char* remedy =
         "a replay runs no host code, and would read the old values. Fill the memory outside the "
         "body, through a StagedInput or an input of a Step";
-    if (source.argument.empty()) {
-      const std::string place =
-          absl::StrFormat("the host source of a copy of %d bytes, at %p", was.size(), source.start);
+    const std::string place = source.argument.empty()
+                                  ? absl::StrFormat("the host source of a copy of %d bytes, at %p",
+                                                    was.size(), source.start)
+                                  : "the host memory at " + source.argument;
+    if (source.argument.empty() && !source.after_callback) {
       findings.errors.Add(
           {place, absl::StrFormat("the body rewrote %s, whose %s", place, changes), remedy});
     } else {
-      const std::string place = "the host memory at " + source.argument;
+      const char* writer = source.after_callback ? "the body or another thread" : "the body";
       findings.doubts.Add(
-          {place, absl::StrFormat("%s, which the body rewrote: its %s", place, changes), remedy});
+          {place, absl::StrFormat("%s, which %s rewrote: its %s", place, writer, changes), remedy});
     }
   }
 }

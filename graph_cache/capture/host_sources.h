@@ -22,6 +22,8 @@ struct HostSource {
   // Empty for the source of a copy. Otherwise the kernel's argument that points here; how much the
   // kernel reads, if anything, is unknown.
   std::string argument;
+  // A callback before the read may hold the graph back until another thread has filled the memory.
+  bool after_callback = false;
 
   bool operator==(const HostSource&) const = default;
 };

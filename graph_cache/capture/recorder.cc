@@ -41,8 +41,7 @@ Recorder::Recorder(const Stream& stream, const Options& options, StepTimer& time
 Recording Recorder::Record(StepCall& call, const Compiled* audited) const {
   const Stage stage(timer_, audited != nullptr ? Phase::kAudit : Phase::kRecord);
   std::optional<SavedHostSources> sources;
-  if (watch_host_sources_ && audited != nullptr && !audited->host_sources.empty()) {
-    stream_.Synchronize();
+  if (watch_host_sources_ && audited != nullptr && SettleSources(audited->host_sources)) {
     sources.emplace(stream_.device().impl()).Add(audited->host_sources);
   }
   SharedOutputs outputs;
@@ -50,6 +49,15 @@ Recording Recorder::Record(StepCall& call, const Compiled* audited) const {
   std::vector<Node> nodes = ReadNodes(graph);
   RequireReplayable(nodes, options_.allow_pageable_copies);
   return {std::move(graph), std::move(nodes), std::move(outputs), std::move(sources)};
+}
+
+// A step in flight may still write to the sources. One with a callback may itself be waiting for
+// what this thread does next, so it is not waited for.
+bool Recorder::SettleSources(std::span<const HostSource> sources) const {
+  if (sources.empty()) return false;
+  if (sources.back().after_callback) return timer_.EarlierStepsAreDone();
+  stream_.Synchronize();
+  return true;
 }
 
 Graph Recorder::CaptureBetweenHooks(FunctionRef<void()> body) const {

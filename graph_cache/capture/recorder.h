@@ -43,13 +43,15 @@ class Recorder {
   Recorder(const Stream& stream, const Options& options, StepTimer& timer);
 
   // `audited` is the graph that it will be compared with, if any. If that graph reads host memory,
-  // this first waits for the stream.
+  // this may first wait for the stream.
   Recording Record(StepCall& call, const Compiled* audited) const;
   std::unique_ptr<Compiled> Compile(Recording recording) const;
   // Compares the graph with a new recording. Unless that finds an error, the watch starts afresh.
   AuditFindings Audit(Compiled& compiled, const Recording& now) const;
 
  private:
+  // Whether there are any, and no earlier step can still change them.
+  bool SettleSources(std::span<const HostSource> sources) const;
   Graph CaptureBetweenHooks(FunctionRef<void()> body) const;
   BufferWatch Watch(std::span<const Node> nodes) const;
 

@@ -1,5 +1,7 @@
 #include <cmath>
+#include <latch>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "cache_testing.h"
@@ -222,6 +224,40 @@ TEST_P(AuditTest, AHostSourceMayBeFilledByTheLoopOrByTheGraph) {
   });
   EXPECT_THAT(values.Get(), ElementsAre(40, 40));
   EXPECT_THAT(Warnings(cache.Drain()), IsEmpty());
+}
+
+TEST_P(AuditTest, ALoaderThatACallbackWaitsForIsNotTakenForTheBody) {
+  const Array<> value(device, {0});
+  const Pinned<float> staged(device);
+  GraphCache cache(stream, {.print = Silence});
+  for (int step = 1; step <= 3; ++step) {
+    cache.Run(1, [&] {
+      std::thread([&] { *staged += 1; }).join();
+      stream.Call([](void* /*data*/) {}, nullptr);
+      stream.CopyToDevice(value.data(), staged.get(), sizeof(float));
+    });
+    EXPECT_EQ(value.First(), step);
+  }
+  EXPECT_THAT(Warnings(cache.Drain()), ElementsAre(HasSubstr("the body or another thread")));
+}
+
+// On the CPU alone, since the simulator runs a callback on the thread that asks about it.
+TEST(AuditOfHostSources, StepsMayBeQueuedBeforeTheirCallbacksCanReturn) {
+  const Device device = cpu::Open();
+  const Stream stream = device.stream();
+  const Array<> value(device, {0});
+  const Pinned<float> staged(device);
+  std::latch filled(1);
+  GraphCache cache(stream);
+  Repeat(3, [&] {
+    cache.Run(1, [&] {
+      stream.Call([](void* latch) { static_cast<std::latch*>(latch)->wait(); }, &filled);
+      stream.CopyToDevice(value.data(), staged.get(), sizeof(float));
+    });
+  });
+  *staged = 7;
+  filled.count_down();
+  EXPECT_EQ(value.First(), 7);
 }
 
 TEST_P(AuditTest, ABodyThatRewritesHostMemoryWhichAKernelIsGivenWarns) {

@@ -82,6 +82,7 @@ class StepTimer {
   // Waits through the steps' own events, since a borrowed stream may be gone, and posts nothing.
   void AwaitAll();
 
+  bool EarlierStepsAreDone() { return oldest_ == current_ || Before(current_).done->Done(); }
   std::size_t slot() const { return current_; }
   std::uint64_t steps() const { return steps_; }  // That have ended.
 
