@@ -47,22 +47,24 @@ Difference MeasureDifference(const Contents& actual, const Contents& expected) {
 bool IsLostInNaN(std::span<const Contents> run, std::span<const Contents> at_start) {
   bool any = false;
   std::size_t new_numbers = 0;
-  std::size_t new_not_finite = 0;
+  std::size_t lost = 0;
   for (std::size_t array = 0; array < run.size(); ++array) {
     const auto& [name, dtype, bytes] = run[array];
-    for (std::size_t i = 0; IsFloating(dtype) && i < bytes.size() / SizeOf(dtype); ++i) {
+    const std::size_t count = IsFloating(dtype) ? bytes.size() / SizeOf(dtype) : 0;
+    std::size_t nans = 0;
+    std::size_t new_nans = 0;
+    for (std::size_t i = 0; i < count; ++i) {
       const double now = ElementAt(bytes.data(), dtype, i);
       const bool known = array < at_start.size();
       const double was = known ? ElementAt(at_start[array].bytes.data(), dtype, i) : 0;
-      if (std::isfinite(now)) {
-        new_numbers += !known || now != was ? 1 : 0;
-      } else {
-        any = true;
-        new_not_finite += std::isfinite(was) ? 1 : 0;
-      }
+      any |= !std::isfinite(now);
+      new_numbers += std::isfinite(now) && (!known || now != was) ? 1 : 0;
+      nans += std::isnan(now) ? 1 : 0;
+      new_nans += std::isnan(now) && !std::isnan(was) ? 1 : 0;
     }
+    lost += nans == count ? nans : new_nans;  // The unused end of an array may hold anything.
   }
-  return any && new_numbers <= new_not_finite;
+  return any && new_numbers <= lost;
 }
 
 double Epsilon(DType dtype) {

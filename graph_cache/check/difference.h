@@ -18,9 +18,9 @@ struct Difference {
 
 Difference MeasureDifference(const Contents& actual, const Contents& expected);
 
-// Whether a run has left NaN or infinity, and in no fewer new places than it has left new numbers.
-// A wrong replay would then give the same bits as a right one. `at_start` has the first few of the
-// same arrays, as they were before any run.
+// Whether a run has left NaN or infinity, and no more new numbers than NaNs. A wrong replay would
+// then give the same bits as a right one. Infinities are not counted, as masks are made of them.
+// `at_start` has the first few of the same arrays, as they were before any run.
 bool IsLostInNaN(std::span<const Contents> run, std::span<const Contents> at_start);
 
 // The gap between 1 and the next number of a floating dtype.

@@ -121,6 +121,23 @@ TEST_P(ReplayCheck, DoesNotPassOnNaNAlone) {
   EXPECT_THAT(unused.not_finite_steps, IsEmpty());
 }
 
+TEST_P(ReplayCheck, AMaskIsNoDivergenceAndACounterIsNoProof) {
+  const Array<> counter(device, {0});
+  const auto check = [&](float before, float added) {
+    const Array<> many(device, std::vector<float>(8, before));
+    GraphCache cache(stream);
+    const State state = State().Add("counter", counter.data(), 1).Add("many", many.data(), 8);
+    return cache.Check(state, 4, [&](int) {
+      cache.Run(1, [&] {
+        toy::Increment(stream, counter.data());
+        toy::Add(stream, many.data(), many.data(), added, 8);
+      });
+    });
+  };
+  EXPECT_EQ(check(0, -INFINITY).outcome, Outcome::kEqual);
+  EXPECT_EQ(check(NAN, 1).outcome, Outcome::kNotReplayed);
+}
+
 TEST_P(ReplayCheck, DoesNotPassWhenItHasProvedNothing) {
   const Array<> sum(device, {0});
   GraphCache cache(stream);
