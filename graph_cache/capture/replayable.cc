@@ -1,6 +1,7 @@
 #include "replayable.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <pthread.h>
 
 #include <cstdint>
@@ -37,6 +38,20 @@ void CheckPageableCopy(const Node& copy, bool allowed, const void* frame) {
        upload ? ", and that the body does not fill," : "");
 }
 
+// An eager copy reads pageable memory before it returns, so code may refill it for the next one.
+void RequireSourcesApart(std::span<const Node> nodes) {
+  absl::flat_hash_set<const void*> sources;
+  for (const Node& node : nodes) {
+    if (!node.readable || node.pageable != Node::Pageable::kSource) continue;
+    const auto* source = node.arguments[1].As<const void*>();
+    if (sources.insert(source).second) continue;
+    Fail(ErrorCode::kCapture,
+         "the step copies twice from the pageable memory at %p, and a graph would read what it "
+         "holds last for both. Give each copy a source of its own, or pin one that does not change",
+         source);
+  }
+}
+
 }  // namespace
 
 void RequireReplayable(std::span<const Node> nodes, bool allow_pageable_copies) {
@@ -56,6 +71,7 @@ void RequireReplayable(std::span<const Node> nodes, bool allow_pageable_copies) 
       unfreed.erase(node.arguments[0].As<std::uintptr_t>());
     }
   }
+  RequireSourcesApart(nodes);
   if (!unfreed.empty()) {
     Fail(ErrorCode::kCapture,
          "the step gets %d bytes from cudaMallocAsync and does not free them, so its graph could "

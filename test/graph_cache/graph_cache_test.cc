@@ -186,6 +186,19 @@ TEST_P(GraphCacheTest, PageableCopiesCanBeAllowedAndAreStillWatched) {
               HasSubstr("rewrote"));
 }
 
+TEST_P(GraphCacheTest, APageableSourceThatIsUsedTwiceIsRefusedEvenSo) {
+  const Array<> values(device, {0, 0});
+  GraphCache cache(stream, {.allow_pageable_copies = true});
+  const float source = 1;
+  const auto run = [&] {
+    cache.Run(1, [&] {
+      for (const int i : {0, 1}) stream.CopyToDevice(values.data() + i, &source, sizeof source);
+    });
+  };
+  run();
+  EXPECT_THAT(ErrorOf(ErrorCode::kCapture, run), HasSubstr("copies twice from the pageable"));
+}
+
 // AddressSanitizer keeps locals elsewhere than on the stack, unless it is told not to.
 [[gnu::no_sanitize_address]] void UploadLocal(const Stream& stream, float* to, bool wait) {
   const float local = 1;
