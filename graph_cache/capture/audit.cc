@@ -54,6 +54,10 @@ class Auditor {
   void CompareNodes(const Node& was, const Node& now) {
     old_allocations_.Note(was);
     new_allocations_.Note(now);
+    if (was.overload != now.overload) {
+      findings_.errors.Add({now.name, now.name + " is now another overload", why_other_nodes_});
+      return;
+    }
     if (was.grid != now.grid || was.block != now.block || was.shared_bytes != now.shared_bytes) {
       const std::string name = "the launch of " + now.name;
       findings_.errors.Add(

@@ -8,6 +8,7 @@
 namespace raw {
 
 void Increment(cudaStream_t stream, float* value);
+void IncrementAsInteger(cudaStream_t stream, float* value);  // With an overload of that kernel.
 void SgdUpdate(cudaStream_t stream, float* weight, const float* gradient, float rate);
 void SumWithAtomics(cudaStream_t stream, float* sum, const float* values, int count);
 struct Boxed {

@@ -13,6 +13,8 @@ namespace {
 
 __global__ void Increment(float* value) { *value += 1; }
 
+__global__ void Increment(int* value) { *value += 1; }
+
 __global__ void IncrementBeside(float* value, raw::Boxed /*unread*/) { *value += 1; }
 
 __global__ void SgdUpdate(float* weight, const float* gradient, float rate) {
@@ -27,6 +29,10 @@ __global__ void SumWithAtomics(float* sum, const float* values, int count) {
 }  // namespace
 
 void raw::Increment(cudaStream_t stream, float* value) { ::Increment<<<1, 1, 0, stream>>>(value); }
+
+void raw::IncrementAsInteger(cudaStream_t stream, float* value) {
+  ::Increment<<<1, 1, 0, stream>>>(reinterpret_cast<int*>(value));
+}
 
 void raw::IncrementBeside(cudaStream_t stream, float* value, Boxed unread) {
   ::IncrementBeside<<<1, 1, 0, stream>>>(value, unread);

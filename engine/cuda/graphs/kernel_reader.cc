@@ -68,7 +68,8 @@ KernelReader::Function KernelReader::Inspect(CUgraphNode node,
   const internal::KernelSymbol parsed = internal::ParseKernelSymbol(symbol);
   Function function{.name = internal::ShortKernelName(parsed.name),
                     .library = IsLibraryKernel(node, parsed.name),
-                    .readable = true};
+                    .readable = true,
+                    .overload = std::hash<std::string_view>()(symbol)};
   // The driver gives no count: the first index that it refuses is the end.
   for (std::size_t i = 0, offset = 0, size = 0;
        (by_function ? driver.function_parameter(launch.func, i, &offset, &size)
@@ -105,7 +106,8 @@ Node KernelReader::Read(CUgraphNode node) {
               .block = {launch.blockDimX, launch.blockDimY, launch.blockDimZ},
               .shared_bytes = launch.sharedMemBytes,
               .library = function.library,
-              .readable = function.readable};
+              .readable = function.readable,
+              .overload = function.overload};
   const std::span<const char> packed = PackedArguments(launch.extra);
   for (std::size_t i = 0; result.readable && i < function.parameters.size(); ++i) {
     const auto [type, offset, size] = function.parameters[i];

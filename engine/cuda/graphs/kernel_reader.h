@@ -22,6 +22,7 @@ class KernelReader {
     std::vector<internal::CpuKernel::Parameter> parameters;
     bool library = false;
     bool readable = false;
+    std::size_t overload = 0;
   };
 
   static Function Inspect(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS& launch);

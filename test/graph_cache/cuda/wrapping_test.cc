@@ -288,5 +288,14 @@ TEST_P(Wrapping, ExitingDuringACapturePrintsTheLikelyCause) {
   EXPECT_EXIT(run(), ::testing::ExitedWithCode(9), "exited while a step was being recorded");
 }
 
+TEST_P(Wrapping, AnotherOverloadOfAKernelIsAnotherBranch) {
+  const Array<> value(device, {0});
+  GraphCache cache(stream);
+  Repeat(2, [&] { cache.Run(1, [&](cudaStream_t s) { raw::Increment(s, value.data()); }); });
+  const auto other = [&](cudaStream_t s) { raw::IncrementAsInteger(s, value.data()); };
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { cache.Run(1, other); }),
+              HasSubstr("Increment is now another overload: the step takes another branch"));
+}
+
 }  // namespace
 }  // namespace stepgraph

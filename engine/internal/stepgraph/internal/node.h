@@ -55,6 +55,7 @@ struct Node {
   Pageable pageable = Pageable::kNeither;  // Which end of a copy is unpinned host memory.
   bool library = false;                    // A vendor's kernel, with arguments unknown to us.
   bool readable = true;                    // False if the driver would not give the arguments.
+  std::size_t overload = 0;                // Tells kernels of one name apart.
 };
 
 }  // namespace stepgraph::internal
