@@ -95,7 +95,8 @@ class Auditor {
           {name, absl::StrFormat("%s was %s, now %s", name, ValueText(was), ValueText(now)),
            node.kind == Node::Kind::kKernel
                ? "make it a live scalar, or put it in the key if it rarely changes"
-               : "put it in the key"});
+               : "put it in the key",
+           now.type == ArgumentType::kFloat});
     }
   }
 

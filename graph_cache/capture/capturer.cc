@@ -161,6 +161,7 @@ void Capturer::Audit(Plan& plan, Recording recording) {
 
 void Capturer::DropForFreedBuffer(const Plan& plan, const AuditFindings& findings) {
   Policy::Entry& entry = *plan.entry;
+  WarnOfOtherChanges(entry, findings);
   policy_.Dropped(entry, "a buffer that it used was freed");
   if (plan.buffers == BufferWatch::Status::kFreedEarlier) {
     if (!findings.errors.empty()) {
@@ -175,6 +176,17 @@ void Capturer::DropForFreedBuffer(const Plan& plan, const AuditFindings& finding
         "replays may have used it. Call Invalidate when you replace a buffer");
   }
   policy_.RefuseIfStrict(entry);
+}
+
+// Addresses and sizes change with a buffer. A rate may have changed long before, unnoticed.
+void Capturer::WarnOfOtherChanges(const Policy::Entry& entry, const AuditFindings& findings) {
+  const std::string since = SinceWhen(entry);
+  for (const Finding& finding : findings.errors.list()) {
+    if (!finding.is_fraction || since.empty() || !warned_of_.insert(finding.place).second) continue;
+    life_.Note(CacheEvent::Kind::kWarning, entry.key().ToString(),
+               absl::StrFormat("a buffer was replaced, and %s. If that changed first, %s%s",
+                               finding.text, finding.remedy, since));
+  }
 }
 
 // Each place is warned of once, whichever key shows it and whatever its values are.

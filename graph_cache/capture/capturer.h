@@ -46,6 +46,7 @@ class Capturer {
   void Capture(Plan& plan, Recording recording);
   void Audit(Plan& plan, Recording recording);
   void DropForFreedBuffer(const Plan& plan, const AuditFindings& findings);
+  void WarnOfOtherChanges(const Policy::Entry& entry, const AuditFindings& findings);
   void WarnOfDoubts(const Policy::Entry& entry, const AuditFindings& findings);
 
   StepLife& life_;

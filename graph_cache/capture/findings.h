@@ -11,6 +11,7 @@ struct Finding {
   std::string place;   // Findings with the same place, as in each launch of one kernel, are merged.
   std::string text;    // "argument 3 of SgdUpdate was 0.1, now 0.09"
   std::string remedy;  // "make it a live scalar"
+  bool is_fraction = false;  // A floating-point argument, and so no size or address.
   std::size_t repeats = 0;
 };
 

@@ -244,7 +244,7 @@ TEST_P(AuditTest, ALoaderThatACallbackWaitsForIsNotTakenForTheBody) {
 // On the CPU alone, since the simulator runs a callback on the thread that asks about it.
 TEST(AuditOfHostSources, StepsMayBeQueuedBeforeTheirCallbacksCanReturn) {
   const Device device = cpu::Open();
-  const Stream stream = device.stream();
+  const Stream& stream = device.stream();
   const Array<> value(device, {0});
   const Pinned<float> staged(device);
   std::latch filled(1);
@@ -297,6 +297,20 @@ TEST_P(AuditTest, AReplacedBufferIsCapturedAgain) {
   EXPECT_EQ(Modes(cache.Drain()), "wcarrcarrr");
   EXPECT_THAT(Reasons(cache.ledger(), CacheEvent::Kind::kEviction),
               ElementsAre("a buffer that it used was freed"));
+}
+
+TEST_P(AuditTest, AReplacedBufferDoesNotHideARateThatChangedBeforeIt) {
+  std::optional<Array<>> weight(std::in_place, device, std::vector<float>{0});
+  GraphCache cache(stream, {.print = Silence});
+  const auto run = [&](float rate) {
+    cache.Run(1, [&] { toy::Add(stream, weight->data(), weight->data(), rate); });
+  };
+  for (const int rate : {2, 2, 2, 2, 1, 1}) run(static_cast<float>(rate));
+  weight = Array<>(device, {0});
+  run(1);
+  EXPECT_THAT(Warnings(cache.Drain()),
+              ElementsAre(AllOf(HasSubstr("argument 3 of AddConstant was 2, now 1"),
+                                HasSubstr("its 3 replays since then may have been wrong"))));
 }
 
 TEST_P(AuditTest, AfterADoubtItIsTheGraphsBufferThatIsWatched) {
