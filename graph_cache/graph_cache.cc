@@ -1,5 +1,7 @@
 #include "stepgraph/graph_cache/graph_cache.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <utility>
 
 #include "check/replay_check.h"
@@ -36,6 +38,10 @@ class PlainCall final : public internal::StepCall {
   const Stream& stream_;
 };
 
+internal::Runner& InCharge(const internal::SharedHandle<internal::Runner>& own) {
+  return own->substitute ? *own->substitute : *own;
+}
+
 }  // namespace
 
 GraphCache::GraphCache(const Stream& stream, const Options& options) {
@@ -47,43 +53,50 @@ GraphCache::GraphCache(const Stream& stream, const Options& options) {
 }
 
 void GraphCache::RunErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body) {
-  const internal::KeepAlive keep(*runner_);
-  PlainCall call(key, body, runner_->stream());
-  runner_->Run(call);
+  internal::Runner& runner = InCharge(runner_);
+  const internal::KeepAlive keep(runner);
+  PlainCall call(key, body, runner.stream());
+  runner.Run(call);
 }
 
 void GraphCache::PrepareErased(ListRef<Field> key, FunctionRef<void(const Stream&)> body,
                                const State& state) {
-  const internal::KeepAlive keep(*runner_);
-  PlainCall call(key, body, runner_->stream());
-  runner_->Prepare(call, state);
+  internal::Runner& runner = InCharge(runner_);
+  const internal::KeepAlive keep(runner);
+  PlainCall call(key, body, runner.stream());
+  runner.Prepare(call, state);
 }
 
-void GraphCache::SetStrict(bool strict) { runner_->SetStrict(strict); }
-void GraphCache::Invalidate() { runner_->Invalidate(); }
+void GraphCache::SetStrict(bool strict) { InCharge(runner_).SetStrict(strict); }
+void GraphCache::Invalidate() { InCharge(runner_).Invalidate(); }
 
 CheckReport GraphCache::Check(const State& state, int steps, FunctionRef<void(int)> iteration) {
-  return CheckReplay(runner_.shared(), state, steps, iteration,
+  const std::shared_ptr<internal::Runner> own = runner_.shared();
+  Require(own->substitute == nullptr, "Check was called during a check");
+  own->substitute = own;
+  const absl::Cleanup done = [&] { own->substitute.reset(); };
+  return CheckReplay(own->substitute, state, steps, iteration,
                      [](std::size_t /*slot*/) { return std::vector<internal::Contents>(); });
 }
 
 void GraphCache::OnStep(std::function<void(const StepRecord&)> callback) {
-  runner_->OnStep([callback = std::move(callback)](const StepRecord& record, std::size_t /*slot*/) {
-    if (callback) callback(record);
-  });
+  InCharge(runner_).OnStep(
+      [callback = std::move(callback)](const StepRecord& record, std::size_t /*slot*/) {
+        if (callback) callback(record);
+      });
 }
 
 const Ledger& GraphCache::ledger() {
   const internal::KeepAlive keep(*runner_);
-  return runner_->Poll();
+  return InCharge(runner_).Poll();
 }
 
 const Ledger& GraphCache::Drain() {
   const internal::KeepAlive keep(*runner_);
-  return runner_->Drain();
+  return InCharge(runner_).Drain();
 }
 
 const Stream& GraphCache::stream() const { return runner_->stream(); }
-const Graph* GraphCache::graph() const { return runner_->graph(); }
+const Graph* GraphCache::graph() const { return InCharge(runner_).graph(); }
 
 }  // namespace stepgraph

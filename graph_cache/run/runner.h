@@ -46,6 +46,9 @@ class Runner final : public Resource, private Timeline {
   std::uint64_t steps() const { return life_.timer.steps(); }
   const Graph* graph() const { return compiled_ != nullptr ? &compiled_->graph : nullptr; }
 
+  // The runner that takes a GraphCache's calls during its replay check. It is kept here, as the
+  // cache itself may be moved or destroyed meanwhile.
+  std::shared_ptr<Runner> substitute;
   Override overridden = Override::kNone;
   // For the replay check. Before a call that is made eager, the host sources of its key's graph are
   // added here, so that what the body writes to them can be undone.

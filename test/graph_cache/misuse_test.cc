@@ -144,6 +144,17 @@ void Queue(const Stream& stream, std::function<void()>& callback) {
   stream.Call([](void* data) { (*static_cast<std::function<void()>*>(data))(); }, &callback);
 }
 
+TEST_P(Misuse, ACacheMayBeMovedAndDestroyedDuringItsCheck) {
+  const Array<> count(device, {0});
+  auto cache = std::make_unique<GraphCache>(stream);
+  const CheckReport report = cache->Check(State().Add("count", count.data(), 1), 6, [&](int pass) {
+    if (pass == 3) cache = std::make_unique<GraphCache>(std::move(*cache));
+    if (pass == 5) cache.reset();
+    if (cache) cache->Run(1, [&] { toy::Increment(stream, count.data()); });
+  });
+  EXPECT_EQ(report.replayed_steps, 3);
+}
+
 TEST_P(Misuse, ACallbackIsRefusedWhatCouldWaitForItAndMayDestroyABuffer) {
   const Array<> value(device, {0});
   GraphCache cache(stream);

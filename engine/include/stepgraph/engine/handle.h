@@ -62,10 +62,6 @@ class SharedHandle {
     Checked(pointer_.get());
     return pointer_;
   }
-  std::shared_ptr<T>& shared() {
-    Checked(pointer_.get());
-    return pointer_;
-  }
   friend bool operator==(const SharedHandle&, const SharedHandle&) = default;
 
  private:
