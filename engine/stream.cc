@@ -42,6 +42,7 @@ void Stream::Zero(void* device, std::size_t bytes) const {
 }
 
 void Stream::Call(void (*callback)(void*), void* data) const {
+  Require(callback != nullptr, "Stream::Call needs a function");
   ForQueueing(*this).Call(callback, data);
 }
 

@@ -155,6 +155,10 @@ TEST_P(Misuse, ACacheMayBeMovedAndDestroyedDuringItsCheck) {
   EXPECT_EQ(report.replayed_steps, 3);
 }
 
+TEST_P(Misuse, ANullCallbackIsRefused) {
+  EXPECT_THAT(Refusal([&] { stream.Call(nullptr, nullptr); }), HasSubstr("needs a function"));
+}
+
 TEST_P(Misuse, ACallbackIsRefusedWhatCouldWaitForItAndMayDestroyABuffer) {
   const Array<> value(device, {0});
   GraphCache cache(stream);
