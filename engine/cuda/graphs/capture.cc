@@ -75,6 +75,7 @@ Thrown CallBody(FunctionRef<void()> body) {
     return {std::current_exception(), "",
             ErrorsSeenInCapture().first == cudaSuccess || error.code() == ErrorCode::kDeviceLost};
   } catch (const std::exception& error) {
+    NoteErrorsQuotedIn(error.what());
     return {std::current_exception(),
             absl::StrFormat(". The step then threw \"%s\"", error.what())};
   }

@@ -1,5 +1,6 @@
 #include "capture_fault.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include "errors.h"
@@ -10,8 +11,8 @@ namespace {
 thread_local SeenErrors seen_errors;
 
 constexpr const char* kLibraryOrOtherThread =
-    "no call of the step's own was seen to fail, so it was another thread, or else a library in "
-    "the step";
+    "no call of the step's own was seen to fail, so it was another thread, or else one whose error "
+    "the step or a library cleared";
 constexpr const char* kLegacyStreamRemedy =
     "Pass the step's stream to every launch, copy and library handle. Give another thread a stream "
     "of its own, or record a non-blocking stream with guard_default_stream off";
@@ -19,9 +20,12 @@ constexpr const char* kDeviceWaitRemedy =
     "Let other threads wait for their own streams, or use Device::Synchronize, which lets a "
     "capture end first; and read results after the step";
 constexpr const char* kOwnCalls =
-    "synchronized, polled, allocated or created a library handle, which cannot be recorded";
+    "synchronized, polled or allocated, or made another call that cannot be recorded: one that "
+    "makes a library's handle, launches a graph, or waits for an event from outside. A wait for "
+    "its stream from elsewhere does the same";
 constexpr const char* kOwnCallsRemedy =
-    "Allocate beforehand, and decide on the device or read results after the step";
+    "That call's error was lost; check each call's result to find it. Allocate and wait "
+    "beforehand, and decide on the device or read results after the step";
 
 // For a fault whose own error was not seen. A call that only the recording thread is forbidden
 // breaks the step's capture alone. The legacy stream breaks those of blocking streams, as the
@@ -55,6 +59,16 @@ void NoteErrorInCapture(cudaError_t status) {
   if (seen_errors.first == cudaSuccess) seen_errors.first = status;
   if (seen_errors.first_cause == cudaSuccess && CaptureAdvice(status) != nullptr) {
     seen_errors.first_cause = status;
+  }
+}
+
+void NoteErrorsQuotedIn(const char* text) {
+  for (int code = cudaErrorStreamCaptureUnsupported; code <= cudaErrorCapturedEvent; ++code) {
+    const auto status = static_cast<cudaError_t>(code);
+    if (absl::StrContains(text, cudaGetErrorName(status)) ||
+        absl::StrContains(text, cudaGetErrorString(status))) {
+      NoteErrorInCapture(status);
+    }
   }
 }
 

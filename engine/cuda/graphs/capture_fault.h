@@ -21,6 +21,8 @@ struct SeenErrors {
 };
 
 void NoteErrorInCapture(cudaError_t status);
+// The usual checking macro clears the error, and throws its name or its description.
+void NoteErrorsQuotedIn(const char* text);
 SeenErrors& ErrorsSeenInCapture();  // This thread's.
 
 struct CaptureEvidence {

@@ -112,6 +112,28 @@ TEST_P(Recovery, TheFirstFaultIsNamedAndNotWhatFollowsFromIt) {
   }
 }
 
+TEST_P(Recovery, AnErrorThatTheBodyClearsAndThrowsIsItsOwn) {
+  for (const auto text_of : {cudaGetErrorName, cudaGetErrorString}) {
+    const std::string error = CaptureError(stream, [&](cudaStream_t, float* x) {
+      raw::Increment(nullptr, x);
+      throw std::runtime_error(text_of(cudaGetLastError()));
+    });
+    EXPECT_THAT(error, HasSubstr("a launch or copy in the step, and not another thread"));
+  }
+}
+
+TEST_P(Recovery, AFaultWhoseErrorWasLostIsNotGuessed) {
+  cudaEvent_t outside = nullptr;
+  cudaEventCreate(&outside);
+  cudaEventRecord(outside, cuda::Native(stream));
+  const std::string error = CaptureError(stream, [&](cudaStream_t s, float* x) {
+    cudaStreamWaitEvent(s, outside, 0);
+    raw::Increment(s, x);
+  });
+  EXPECT_THAT(error, AllOf(HasSubstr("an event from outside"), HasSubstr("error was lost")));
+  cudaEventDestroy(outside);
+}
+
 TEST_P(Recovery, AnotherThreadsFaultIsNotBlamedOnTheStep) {
   const auto error_of = [&](const std::function<void(float*)>& fault) {
     return CaptureError(stream, [&](cudaStream_t, float* x) { std::thread(fault, x).join(); });
