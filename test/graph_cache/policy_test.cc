@@ -201,6 +201,16 @@ TEST(Policy, TheWarningNamesThePartWithManyValuesAndNotTheLastToChange) {
                                 HasSubstr("17 of them, in 33 keys"))));
 }
 
+TEST(Policy, TheWarningPassesOverKeysThatAreLongOutOfUse) {
+  Driver cache({.max_graphs = 4});
+  const auto call = [&](int epoch, int length) {
+    cache.policy.Decide(KeyOf({{"epoch", epoch}, {"length", length}}));
+  };
+  for (int i = 0; i < 200; ++i) call(i / 2, 0);
+  for (int i = 0; i < 50; ++i) call(100, i);
+  EXPECT_THAT(cache.warnings(), ElementsAre(::testing::StartsWith("length takes too many")));
+}
+
 TEST(Policy, WhereWarningsAreErrorsEagerStepsAreNotAnnouncedButRefused) {
   Driver cache({.max_nodes = 10, .warnings_as_errors = true});
   cache.Call(1, 11);

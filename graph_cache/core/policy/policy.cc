@@ -1,6 +1,7 @@
 #include "stepgraph/internal/policy.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -289,10 +290,16 @@ void Policy::Warn(const Entry& entry, const std::string& warning) const {
 
 void Policy::WarnOfTooManyKeys(const Entry& entry) {
   if (mode_ == Mode::kEager || std::exchange(warned_, true)) return;
-  std::vector<const Key*> keys;
+  std::vector<const Entry*> entries;
   for (const List* list : {&with_graph_, &without_graph_}) {
-    for (const Entry& each : *list) keys.push_back(&each.key_);
+    for (const Entry& each : *list) entries.push_back(&each);
   }
+  // Keys that are long out of use, as of earlier epochs, are not what fills the cache.
+  std::ranges::sort(entries, std::greater(), [](const Entry* each) { return each->last_use_; });
+  entries.resize(std::min(entries.size(), std::max(max_graphs_, kMinKeysCalledOnce) + 1));
+  std::vector<const Key*> keys;
+  keys.reserve(entries.size());
+  for (const Entry* each : entries) keys.push_back(&each->key_);
   const auto [what, values] = Key::MostVaried(keys);
   Warn(entry, absl::StrFormat(
                   "%s takes too many values for a cache of %d graphs%s (%d of them, in "
