@@ -38,13 +38,12 @@ ArgumentType TypeOf(std::string_view type) {
   if (type.ends_with('*') || type.ends_with("* restrict") || type.starts_with("stepgraph::Live<")) {
     return ArgumentType::kPointer;
   }
-  if (among({"float", "double"})) return ArgumentType::kFloat;
+  if (among({"float", "double", "__half"})) return ArgumentType::kFloat;
+  if (type == "__nv_bfloat16") return ArgumentType::kBFloat;
   if (among({"char", "signed char", "short", "int", "long", "long long"})) {
     return ArgumentType::kSigned;
   }
-  if (type.starts_with("unsigned ") || among({"bool", "__half", "__nv_bfloat16"})) {
-    return ArgumentType::kUnsigned;
-  }
+  if (type.starts_with("unsigned ") || type == "bool") return ArgumentType::kUnsigned;
   return ArgumentType::kOpaque;
 }
 

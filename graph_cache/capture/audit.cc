@@ -79,10 +79,11 @@ class Auditor {
     const std::string name = ArgumentName(node, index);
     if (node.library || now.type == ArgumentType::kOpaque) {
       const ByteChanges changes = DescribeByteChanges(was.bytes, now.bytes);
+      const char* type = now.bytes.size() <= sizeof(int) ? "a struct or an enum" : "a struct";
       findings_.doubts.Add(
           {name + changes.offsets,
-           absl::StrFormat("%s, %s, whose %s", name,
-                           node.library ? "a library's kernel" : "a struct", changes.text),
+           absl::StrFormat("%s, %s, whose %s", name, node.library ? "a library's kernel" : type,
+                           changes.text),
            "unless that is padding, pass the value in device memory, or put it in the key"});
     } else if (now.type == ArgumentType::kPointer) {
       findings_.errors.Add({name,
@@ -96,7 +97,7 @@ class Auditor {
            node.kind == Node::Kind::kKernel
                ? "make it a live scalar, or put it in the key if it rarely changes"
                : "put it in the key",
-           now.type == ArgumentType::kFloat});
+           now.type == ArgumentType::kFloat || now.type == ArgumentType::kBFloat});
     }
   }
 

@@ -12,6 +12,7 @@
 #include <cstring>
 #include <vector>
 
+#include "stepgraph/internal/elements.h"
 #include "stepgraph/internal/text.h"
 
 namespace stepgraph::internal {
@@ -100,7 +101,10 @@ std::string ValueText(const NodeArgument& argument) {
   switch (argument.type) {
     case ArgumentType::kPointer:
       return absl::StrFormat("%#x", bits);
+    case ArgumentType::kBFloat:
+      return NumberText(static_cast<float>(ElementAt(&bits, DType::kBFloat16, 0)));
     case ArgumentType::kFloat:
+      if (size == 2) return NumberText(static_cast<float>(ElementAt(&bits, DType::kFloat16, 0)));
       return size == 4 ? NumberText(argument.As<float>()) : NumberText(argument.As<double>());
     case ArgumentType::kSigned:
       return absl::StrCat(static_cast<std::int64_t>(bits << spare) >> spare);

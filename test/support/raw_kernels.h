@@ -15,6 +15,7 @@ struct Boxed {
   const void* address;
 };
 void IncrementBeside(cudaStream_t stream, float* value, Boxed unread);
+void TakeHalves(cudaStream_t stream, float as_half, float as_bfloat);
 void LaunchTooManyThreads(cudaStream_t stream, float* value);
 
 // From a file that is compiled with --default-stream per-thread.

@@ -1,3 +1,6 @@
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "raw_kernels.h"
 #include "stepgraph/internal/ops/cuda_threads.cuh"
 #include "toy_kernels.h"
@@ -16,6 +19,8 @@ __global__ void Increment(float* value) { *value += 1; }
 __global__ void Increment(int* value) { *value += 1; }
 
 __global__ void IncrementBeside(float* value, raw::Boxed /*unread*/) { *value += 1; }
+
+__global__ void TakeHalves(__half /*first*/, __nv_bfloat16 /*second*/) {}
 
 __global__ void SgdUpdate(float* weight, const float* gradient, float rate) {
   *weight -= rate * *gradient;
@@ -44,6 +49,10 @@ void raw::SgdUpdate(cudaStream_t stream, float* weight, const float* gradient, f
 
 void raw::SumWithAtomics(cudaStream_t stream, float* sum, const float* values, int count) {
   ::SumWithAtomics<<<(count + 63) / 64, 64, 0, stream>>>(sum, values, count);
+}
+
+void raw::TakeHalves(cudaStream_t stream, float as_half, float as_bfloat) {
+  ::TakeHalves<<<1, 1, 0, stream>>>(__float2half(as_half), __float2bfloat16(as_bfloat));
 }
 
 void raw::LaunchTooManyThreads(cudaStream_t stream, float* value) {

@@ -297,5 +297,16 @@ TEST_P(Wrapping, AnotherOverloadOfAKernelIsAnotherBranch) {
               HasSubstr("Increment is now another overload: the step takes another branch"));
 }
 
+TEST_P(Wrapping, StaleHalvesAreShownAsNumbers) {
+  GraphCache cache(stream);
+  const auto run = [&](float rate) {
+    cache.Run(1, [&](cudaStream_t s) { raw::TakeHalves(s, rate, -rate); });
+  };
+  Repeat(2, [&] { run(0.5); });
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { run(0.25); }),
+              AllOf(HasSubstr("1 of TakeHalves was 0.5, now 0.25"),
+                    HasSubstr("2 of TakeHalves was -0.5, now -0.25")));
+}
+
 }  // namespace
 }  // namespace stepgraph

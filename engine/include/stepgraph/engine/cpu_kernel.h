@@ -18,7 +18,7 @@ class Stream;
 
 namespace internal {
 
-enum class ArgumentType : std::uint8_t { kPointer, kFloat, kSigned, kUnsigned, kOpaque };
+enum class ArgumentType : std::uint8_t { kPointer, kFloat, kSigned, kUnsigned, kOpaque, kBFloat };
 
 template <typename T>
 inline constexpr bool kIsLive = false;
