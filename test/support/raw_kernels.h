@@ -16,6 +16,8 @@ struct Boxed {
 };
 void IncrementBeside(cudaStream_t stream, float* value, Boxed unread);
 void TakeHalves(cudaStream_t stream, float as_half, float as_bfloat);
+// Uploads the amount to a __constant__ variable, and adds that.
+void AddThroughSymbol(cudaStream_t stream, float* value, const float* amount);
 void LaunchTooManyThreads(cudaStream_t stream, float* value);
 
 // From a file that is compiled with --default-stream per-thread.

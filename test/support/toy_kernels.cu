@@ -22,6 +22,10 @@ __global__ void IncrementBeside(float* value, raw::Boxed /*unread*/) { *value +=
 
 __global__ void TakeHalves(__half /*first*/, __nv_bfloat16 /*second*/) {}
 
+__constant__ float uploaded;
+
+__global__ void AddUploaded(float* value) { *value += uploaded; }
+
 __global__ void SgdUpdate(float* weight, const float* gradient, float rate) {
   *weight -= rate * *gradient;
 }
@@ -53,6 +57,11 @@ void raw::SumWithAtomics(cudaStream_t stream, float* sum, const float* values, i
 
 void raw::TakeHalves(cudaStream_t stream, float as_half, float as_bfloat) {
   ::TakeHalves<<<1, 1, 0, stream>>>(__float2half(as_half), __float2bfloat16(as_bfloat));
+}
+
+void raw::AddThroughSymbol(cudaStream_t stream, float* value, const float* amount) {
+  cudaMemcpyToSymbolAsync(uploaded, amount, sizeof *amount, 0, cudaMemcpyHostToDevice, stream);
+  ::AddUploaded<<<1, 1, 0, stream>>>(value);
 }
 
 void raw::LaunchTooManyThreads(cudaStream_t stream, float* value) {

@@ -90,17 +90,24 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
 }
 
 // A __device__ or __constant__ variable is an ordinary host variable here. The copy runs in its
-// stream's order, and the host waits for it.
+// stream's order, and the host waits for it unless it is being recorded.
 cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from, size_t bytes,
                                     size_t offset, cudaMemcpyKind /*kind*/, cudaStream_t stream) {
   return Call(__func__, [&] {
     CUstream_st& queue = Resolve(stream);
-    if (queue.capture) Die("a copy to a symbol under capture is not simulated");
     char* to = static_cast<char*>(const_cast<void*>(symbol)) + offset;
-    Await({Enqueue(queue, [=] {
+    const auto copy = [=] {
       std::memcpy(to, from, bytes);
       return TheMachine().options.work_us;
-    })});
+    };
+    if (queue.capture) {
+      Submit(queue, {copy, cudaMemcpy3DParms{.srcPtr = {const_cast<void*>(from), bytes, bytes, 1},
+                                             .dstPtr = {to, bytes, bytes, 1},
+                                             .extent = {bytes, 1, 1},
+                                             .kind = cudaMemcpyHostToDevice}});
+    } else {
+      Await({Enqueue(queue, copy)});
+    }
   });
 }
 

@@ -308,5 +308,23 @@ TEST_P(Wrapping, StaleHalvesAreShownAsNumbers) {
                     HasSubstr("2 of TakeHalves was -0.5, now -0.25")));
 }
 
+TEST_P(Wrapping, ACopyToASymbolReadsItsSourceAnewAndIsWatched) {
+  const Array<> sum(device, {0});
+  const Pinned<float> amount(device);
+  GraphCache cache(stream);
+  const auto run = [&](bool in_body) {
+    *amount += in_body ? 0 : 1;
+    cache.Run({{"in body", in_body}}, [&](cudaStream_t s) {
+      *amount += in_body ? 1 : 0;
+      raw::AddThroughSymbol(s, sum.data(), amount.get());
+    });
+    stream.Synchronize();
+  };
+  Repeat(5, [&] { run(false); });
+  EXPECT_EQ(sum.First(), 15);
+  EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(3, [&] { run(true); }); }),
+              HasSubstr("the body rewrote"));
+}
+
 }  // namespace
 }  // namespace stepgraph
