@@ -161,7 +161,7 @@ TEST_P(AuditTest, RecurringAuditsFindARateThatDecaysLateAndSaySinceWhen) {
     cache.Run(1, [&] { toy::Add(stream, sum.data(), sum.data(), rate); });
   };
   EXPECT_THAT(ErrorOf(ErrorCode::kStaleGraph, [&] { Repeat(2000, run); }),
-              AllOf(HasSubstr("was 1, now 0.5"), HasSubstr("at step 920, so its 474 replays")));
+              AllOf(HasSubstr("was 1, now 0.5"), HasSubstr("at step 920, so its 390 replays")));
   EXPECT_EQ(std::ranges::count(Modes(cache.Drain()), 'a'), 17);
 }
 

@@ -10,7 +10,7 @@ namespace stepgraph::internal {
 namespace {
 
 // The cycles that loops are likely to have. An earlier one takes precedence.
-constexpr std::array<std::uint64_t, 10> kPeriods = {10, 4, 3, 8, 7, 12, 16, 9, 11, 13};
+constexpr std::array<std::uint64_t, 10> kPeriods = {10, 4, 3, 8, 7, 12, 16, 11, 9, 13};
 constexpr std::uint64_t kMaxCandidates = 256;
 constexpr std::uint64_t kLastScheduledCall = std::uint64_t{1} << 48;
 
