@@ -22,7 +22,7 @@ class Verdict:
     findings: list[Finding] = field(default_factory=list)
     # The places that both calls changed and depended on. Those that can must join the key.
     cycles: list[Guard] = field(default_factory=list)
-    # Places that only the user's key speaks for, and that had another value in the call before.
+    # Places that only the user's key speaks for, and that have another value for the first time.
     varied: list[Guard] = field(default_factory=list)
     stored_tensors: list[Any] = field(default_factory=list)  # Of which replays store copies.
 
@@ -139,9 +139,8 @@ class Review:
             what = f"the step changes another place on each call, now {once[0].label}"
             verdict.findings.append(once[0].finding(what))
         for identity, guard in now.left_to_key.items():
-            if identity in last.left_to_key and not same(
-                guard.value, last.left_to_key[identity].value
-            ):
+            before = last.left_to_key.get(identity, guard)
+            if identity not in self._tried and not same(guard.value, before.value):
                 self._tried.add(identity)
                 verdict.varied.append(guard)
         self.untried = [g for identity, g in now.left_to_key.items() if identity not in self._tried]

@@ -105,6 +105,17 @@ class Replays(OnGpu):
         self.assert_equals_eager(loop, exact=True, replays=5)
         self.assertFalse(self.printed.getvalue())
 
+    def test_an_audit_tells_of_replays_for_which_the_key_said_too_little(self):
+        state = types.SimpleNamespace(epoch=0)
+
+        @graphed(key=lambda: state.epoch >= 0, audit="recurring")
+        def step(x):
+            return x * (0.1 if state.epoch >= 2 else 1)
+
+        with self.assertRaisesRegex(stepgraph.Error, "replays since then may have been wrong"):
+            for state.epoch in range(6):
+                run(step, 10)
+
     def test_a_capture_that_fails_counts_nothing(self):
         state, errors = types.SimpleNamespace(calls=0), out_of_sight([torch.OutOfMemoryError()])
 
