@@ -323,6 +323,15 @@ class Class(Opaque):
         watch.add_class(self.holder, number)
 
 
+class HoldsNumber(Opaque):
+    """Whether another place, which is the holder, has something that a replay can add to."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return type(self.holder.get()) is int
+
+
 class Bytes(Opaque):
     """The memory of an array on the host, such as NumPy's."""
 

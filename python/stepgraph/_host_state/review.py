@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import places
-from .effects import Effect, effect_of
+from .effects import Effect, Kind, effect_of
 from .footprint import Finding, Footprint, Touch, describe
 from .guards import Guard, Guards
 from .values import MISSING, fits_key, is_a, same
@@ -73,6 +73,8 @@ class Review:
             elif self._classify(identity, touch, guards, summary, verdict):
                 effect = effect_of(touch, footprint, verdict.stored_tensors)
                 summary.effects[identity] = effect, Guard.of(touch, None)
+                if effect.kind is Kind.ADD:
+                    guards.add(Guard.of(touch, True)._replace(place=places.HoldsNumber(touch.place)))
         last, self._last = self._last, summary
         if last is not None:
             self._compare(last, summary, guards, verdict)

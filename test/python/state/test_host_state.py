@@ -392,6 +392,17 @@ class Writes(unittest.TestCase):
 
         self.assertEqual(self.run_both(make).replays, 28)
 
+    def test_a_counter_that_the_loop_takes_away_starts_again(self):
+        def make():
+            counts, calls = collections.defaultdict(int), itertools.count()
+
+            def step():
+                counts["samples"] += 8
+
+            return step, lambda: (dict(counts), next(calls) == 15 and counts.clear())
+
+        self.assertEqual(self.run_both(make).replays, 24)
+
     def test_containers_that_the_step_fills_before_it_reads_them(self):
         def make():
             box, calls = Box(rows=[], table={"kept": 1}, hooks={}), itertools.count()
