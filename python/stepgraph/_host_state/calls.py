@@ -40,6 +40,7 @@ _FIELDS_OF_FUNCTION = [vars(FunctionType)[name] for name in ("__code__", "__defa
 _STREAMS = (io.IOBase, queue.SimpleQueue, socket.socket)
 # Methods in C that read all of an object's attributes, as for a copy.
 _INSPECTING = ("__reduce_ex__", "__reduce__", "__getstate__", "__eq__", "__ne__", "__repr__")
+_MOST_WATCHED = 64  # Of a cache's results. Clearing it changes them all.
 _NAMES_ATTRIBUTE = re.compile(r"{\w*\.")  # In a format.
 
 
@@ -169,7 +170,9 @@ class Calls(Containers):
             return UNKNOWN
         own = vars(function)
         held = [part for part in gc.get_referents(function) if part is not own]
-        held += [value for part in held if type(part) is dict for value in part.values()]
+        for cache in [part for part in held if type(part) is dict]:
+            self.footprint.read(places.FirstValues, cache, min(len(cache), _MOST_WATCHED), name)
+            held += cache.values()
         results = OneOf(x for x in held if not is_a(x, (type, FunctionType)))
         for result in results.values:
             self.footprint.reach(result, f"{name}()")

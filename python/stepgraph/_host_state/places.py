@@ -312,6 +312,19 @@ class OtherItems(Opaque):
         watch.add_contents(self.holder, number)
 
 
+class FirstValues(Opaque):
+    """As many of a dict's values as `key` says. They stay as they are while it only grows."""
+
+    __slots__ = ()
+    label = "the cache of {holder}"
+
+    def get(self) -> Any:
+        return tuple(itertools.islice(self.holder.values(), self.key))
+
+    def add_to(self, watch: Watch, number: int) -> None:
+        watch.add_contents(self.holder, number)
+
+
 class Class(Opaque):
     __slots__ = ()
     label = "the class of {holder}"

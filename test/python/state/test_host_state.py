@@ -251,6 +251,20 @@ class Reads(unittest.TestCase):
         self.addCleanup(os.environ.pop, "A_SWITCH")
         self.assert_noticed(lambda: os.getenv("A_SWITCH"), lambda: os.environ.update(A_SWITCH="1"))
 
+    def test_a_cache_that_is_cleared_and_not_one_that_grows(self):
+        for size in (None, 100):
+            source = [1]
+            weight = functools.lru_cache(size)(lambda name, source=source: source[0])
+            weight("used")
+            replayed = Replayed(lambda weight=weight: weight("used"))
+            self.assertEqual([replayed() for _ in range(3)], [1] * 3)
+            self.assertEqual([(weight(i), replayed())[1] for i in range(5)], [1] * 5)
+            self.assertEqual(replayed.replays, 6)
+            source[0] = 2
+            weight.cache_clear()
+            weight("used")
+            self.assertEqual(replayed(), 2)
+
     def test_views_orders_and_comparisons(self):
         table, space = collections.OrderedDict(a=1, b=2), types.SimpleNamespace(value=1)
         proxy, view, boxes = types.MappingProxyType(table), table.values(), [Box(value=1)]
