@@ -123,6 +123,10 @@ class Attributes:
             value = self._of_instance(owner, name, owner_name)
             if value is not MISSING:
                 return value
+        if found is MISSING and self._is_item(owner, "__getattr__"):
+            if owner_name is not None:
+                self.footprint.read(Item, owner, name, owner_name)
+            return dict.get(owner, name, AWAITED)
         return self._bound(self._read(found, touches), owner, kind, name)
 
     def inherited(self, after: Any, owner: Any, name: str) -> Any:
@@ -148,9 +152,10 @@ class Attributes:
         if type(name) is not str:
             return self._every_attribute(owner)
         found = self._look_up(kind, name)[0]
-        if not raw and self._has_own(
-            kind, "__setattr__" if value is not MISSING else "__delattr__"
-        ):
+        method = "__setattr__" if value is not MISSING else "__delattr__"
+        if not raw and self._is_item(owner, method):
+            self.store(Item, owner, name, owner_name, value)
+        if not raw and self._has_own(kind, method):
             # The store will come, but by then the number has lost its note.
             if type(value) is Count:
                 place = value.touch.place
@@ -195,6 +200,13 @@ class Attributes:
     def _has_own(self, kind: type, method: str) -> bool:
         """Whether the class defines a special method in Python."""
         return type(self._look_up(kind, method)[0]) is FunctionType
+
+    def _is_item(self, owner: object, method: str) -> bool:
+        """Whether attributes are a dict's entries, as with `__getattr__ = dict.get` or Cython."""
+        if not is_a(owner, dict):
+            return False
+        found = self._look_up(type(owner), method)[0]
+        return type(found) is not FunctionType and found is not vars(object).get(method, MISSING)
 
     @staticmethod
     def _read(found: object, touches: list[Touch]) -> object:

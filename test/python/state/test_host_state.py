@@ -82,6 +82,10 @@ class Slotted:
     __slots__ = ("value",)
 
 
+class Entries(dict):
+    __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+
 def matches_one(box):
     match box:
         case Box(value=1):
@@ -179,6 +183,7 @@ class Reads(unittest.TestCase):
             self.assert_noticed(lambda: ADDED, lambda: setattr(builtins, "ADDED", 2))  # noqa: F821
 
     def test_each_kind_of_holder(self):
+        self.assert_attribute_noticed(lambda holder: holder.value, Entries(value=0))
         kept = Box()
         holders = [Slotted(), types.SimpleNamespace(), threading.local(), weakref.proxy(kept)]
         for holder in [*holders, type("Settings", (), {}), types.ModuleType("settings")]:
@@ -379,6 +384,13 @@ class Writes(unittest.TestCase):
                 return seen
 
             return lambda: setattr(metric, "_computed", None), look
+
+        self.assertEqual(self.run_both(make).replays, 28)
+
+    def test_attributes_that_are_a_dicts_entries(self):
+        def make():
+            entries = Entries(calls=0)
+            return lambda: setattr(entries, "done", True), lambda: entries.pop("done")
 
         self.assertEqual(self.run_both(make).replays, 28)
 
