@@ -116,6 +116,16 @@ class Replays(OnGpu):
             for state.epoch in range(6):
                 run(step, 10)
 
+    def test_an_undeclared_parameter_that_is_unfrozen_is_not_left_out(self):
+        model, scale = mlp(), nn.Parameter(one(), requires_grad=False)
+        step = graphed(lambda x, y: model(x * scale).sum().backward(), model=model)
+        for batch in batches([4] * 8):
+            step(*batch)
+        scale.requires_grad_()
+        with self.assertRaisesRegex(stepgraph.Error, "neither model= nor"):
+            for batch in batches([4] * 8):
+                step(*batch)
+
     def test_a_capture_that_fails_counts_nothing(self):
         state, errors = types.SimpleNamespace(calls=0), out_of_sight([torch.OutOfMemoryError()])
 

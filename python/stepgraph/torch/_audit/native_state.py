@@ -26,13 +26,14 @@ class Setting(places.Derived):
 
 
 class Layout(places.Opaque):
-    """Where a tensor's elements are, which may change in place."""
+    """Where a tensor's elements are and whether it is frozen, which may change in place."""
 
     __slots__ = ()
     label = "the storage of {holder}"
 
     def get(self) -> tuple[object, ...]:
-        return self.holder.data_ptr(), self.holder.shape, self.holder.stride()
+        tensor = self.holder
+        return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.requires_grad
 
 
 class Hooks(places.Opaque):
