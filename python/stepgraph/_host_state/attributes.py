@@ -5,6 +5,7 @@ property, the result is AWAITED: the tracer follows that code too, and sees what
 """
 
 import collections
+import enum
 import functools
 import threading
 import types
@@ -98,6 +99,8 @@ class Attributes:
                 owners = owners + self.footprint.escaped.having(name, is_called=is_called)
             found = [self.attribute(each, name) for each in owners]
             return self._one_of(found)
+        if issubclass(kind, enum.Enum) and type(name) is str and name in vars(owner):
+            return self.load(Item, vars(owner), name, str(kind.__name__), _ATTRIBUTE)
         if is_plain_class(kind):
             return MethodType(str.format, owner) if kind is str and name == "format" else UNKNOWN
         if type(name) is not str:

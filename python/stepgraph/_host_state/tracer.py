@@ -29,6 +29,7 @@ Results = tuple[Any, ...]
 _OUR_PACKAGE = __name__.partition(".")[0]
 # What these do is reporting or loading, and no part of training. tqdm branches on its own counter.
 _REPORTING = ("logging", "warnings", "_py_warnings", "tqdm", "importlib", "bdb", "pdb")
+_ASKING_FOR_LEVEL = ("isEnabledFor", "getEffectiveLevel")  # The step may branch on the answer.
 
 
 class Role(enum.Enum):
@@ -346,9 +347,10 @@ class Tracer:
     def _learn_role(self, frame: FrameType) -> Role:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         package = module.partition(".")[0]
+        is_report = package in _REPORTING and code.co_name not in _ASKING_FOR_LEVEL
         if code is _start.__code__:
             role = Role.RELAY
-        elif _runs_when_freed(code, module) or package in _REPORTING:
+        elif _runs_when_freed(code, module) or is_report:
             role = Role.SILENT
         elif given := self._framework.role_of(module, code.co_name):
             role = given

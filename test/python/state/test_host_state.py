@@ -6,6 +6,7 @@ import collections
 import contextvars
 import copy
 import dataclasses
+import enum
 import functools
 import importlib
 import io
@@ -269,6 +270,15 @@ class Reads(unittest.TestCase):
             weight.cache_clear()
             weight("used")
             self.assertEqual(replayed(), 2)
+
+    def test_a_loggers_level_and_an_attribute_of_an_enums_member(self):
+        logger, member = logging.getLogger("levels"), enum.Enum("Loss", "SQUARED").SQUARED
+        logger.setLevel(logging.INFO)
+        self.assert_noticed(
+            lambda: logger.getEffectiveLevel(), lambda: logger.setLevel(logging.DEBUG)
+        )
+        member.weight = 1
+        self.assert_noticed(lambda: member.weight, lambda: setattr(member, "weight", 2))
 
     def test_views_orders_and_comparisons(self):
         table, space = collections.OrderedDict(a=1, b=2), types.SimpleNamespace(value=1)
