@@ -47,6 +47,26 @@ def _alike(first: object, second: object) -> bool:
     return not waiting
 
 
+def _remade(value: Any, twin: Any, made: dict[int, Any]) -> Any:
+    """Another like two values that are alike. What those have in common, it shares too."""
+    if same(value, twin) or id(value) in made:
+        return made.get(id(value), value)
+    pairs = zip(_parts(value) or (), _parts(twin) or (), strict=True)
+    parts = (_remade(ours, theirs, made) for ours, theirs in pairs)
+    if is_a(value, tuple):
+        return tuple.__new__(type(value), parts)
+    if type(value) in places.CONTAINERS:
+        new = made[id(value)] = value.copy()
+        Contents(new).put(tuple(parts))
+        return new
+    new = made[id(value)] = object.__new__(type(value))
+    if attributes := next(parts):
+        vars(new).update(attributes)
+    for slot, part in zip(places.slots_of(value), parts, strict=True):
+        places.Slot(new, slot).put(part)
+    return new
+
+
 class Kind(enum.Enum):
     STORE = "stores another value in"
     ADD = "adds another amount to"
@@ -59,6 +79,7 @@ class Outline(NamedTuple):
     node: _tree.Node | None
     leaves: tuple[object, ...]
     made: tuple[int, ...]  # The positions of those tensors among the leaves.
+    twin: tuple[object, ...] | None = None  # Leaves that are alike, if the step makes any anew.
 
     def agrees_with(self, other: "Outline") -> bool:
         return (
@@ -66,6 +87,16 @@ class Outline(NamedTuple):
             and self.node == other.node
             and _alike(self.leaves, other.leaves)
         )
+
+    def apart_from(self, other: "Outline") -> "Outline":
+        """With objects of its own, as the loop may change those that the step has stored."""
+        if same(self.leaves, other.leaves):
+            return self
+        leaves, twin = (_remade(self.leaves, other.leaves, {}) for _ in range(2))
+        return self._replace(leaves=leaves, twin=twin)
+
+    def is_constant(self) -> bool:
+        return self.node is None and not self.made and self.twin is None
 
 
 class Effect(NamedTuple):
@@ -77,6 +108,9 @@ class Effect(NamedTuple):
     def agrees_with(self, other: "Effect") -> bool:
         alike = self.kind is other.kind and len(self.values) == len(other.values)
         return alike and all(map(Outline.agrees_with, self.values, other.values))
+
+    def apart_from(self, other: "Effect") -> "Effect":
+        return self._replace(values=tuple(map(Outline.apart_from, self.values, other.values)))
 
 
 def _outline(value: object, footprint: Footprint, tensors: list[Any]) -> Outline:
@@ -112,14 +146,18 @@ def effect_of(touch: Touch, footprint: Footprint, tensors: list[Any]) -> Effect:
 
 
 def _maker(outline: Outline, captured: object, copier: Copier) -> Callable[[], object]:
-    if outline.node is None and not outline.made:
+    if outline.is_constant():
         return lambda: outline.leaves[0]
     leaves: list[Any] = []
     _tree.flatten(captured, leaves)
     copies = {index: copier(leaves[index]) for index in outline.made}
-    return lambda: _tree.rebuild(
-        outline.node, (copies[i]() if i in copies else x for i, x in enumerate(outline.leaves))
-    )
+
+    def make() -> object:
+        others = _remade(outline.leaves, outline.twin, {}) if outline.twin else outline.leaves
+        filled = (copies[i]() if i in copies else x for i, x in enumerate(others))
+        return _tree.rebuild(outline.node, filled)
+
+    return make
 
 
 def _action(effect: Effect, copier: Copier) -> Callable[[], object]:
@@ -129,7 +167,7 @@ def _action(effect: Effect, copier: Copier) -> Callable[[], object]:
         amount = outlines[0].leaves[0]
         return lambda: place.put(place.get() + amount)
     if type(place) is not Contents:
-        if outlines[0].node is None and not outlines[0].made:
+        if outlines[0].is_constant():
             return functools.partial(place.put, outlines[0].leaves[0])
         make = _maker(outlines[0], place.get(), copier)
         return lambda: place.put(make())

@@ -74,7 +74,9 @@ class Review:
                 effect = effect_of(touch, footprint, verdict.stored_tensors)
                 summary.effects[identity] = effect, Guard.of(touch, None)
                 if effect.kind is Kind.ADD:
-                    guards.add(Guard.of(touch, True)._replace(place=places.HoldsNumber(touch.place)))
+                    guards.add(
+                        Guard.of(touch, True)._replace(place=places.HoldsNumber(touch.place))
+                    )
         last, self._last = self._last, summary
         if last is not None:
             self._compare(last, summary, guards, verdict)
@@ -123,7 +125,8 @@ class Review:
         effects = []
         for identity, (effect, guard) in now.effects.items():
             if identity in last.effects and effect.agrees_with(last.effects[identity][0]):
-                effects.append(effect)
+                effects.append(effect.apart_from(last.effects[identity][0]))
+                now.effects[identity] = effects[-1], guard
             elif guards.is_excused(guard.label):
                 continue
             elif identity in last.effects:

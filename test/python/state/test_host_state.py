@@ -404,6 +404,26 @@ class Writes(unittest.TestCase):
 
         self.assertEqual(self.run_both(make).replays, 28)
 
+    def test_each_replay_stores_objects_of_its_own(self):
+        def make():
+            shared, state, history, calls = Box(), Box(), [], itertools.count()
+
+            def step():
+                state.last = Box(notes=[Slotted()], pair=(shared, {"seen": 0}))
+                state.last.itself = state.last
+                history.append(Box(marked=False))
+
+            def look():
+                is_late, (kept, counts) = next(calls) > 5, state.last.pair
+                history[-1].marked = is_late and len(history)
+                counts["seen"] += is_late
+                marks = [each.marked for each in history]
+                return marks, counts["seen"], kept is shared, state.last.itself is state.last
+
+            return step, look
+
+        self.assertEqual(self.run_both(make).replays, 28)
+
     def test_counters_and_logs_go_on(self):
         class Checked:
             total = 0
