@@ -136,7 +136,9 @@ class Calls(Containers):
                 return (*args, None)[1] if value is AWAITED else value
             if is_a(owner, dict) and method == "update" and names is not None:
                 return self._update(owner, args, names)
-            if method == "append" and name is not None:
+            extends = method == "extend" and type(owner) is list
+            if name is not None and (method == "append" or extends):
+                self._use(args if extends else ())
                 if touch := self.footprint.touch(Contents, owner, None, name):
                     touch.added += 1
                     touch.writes += 1

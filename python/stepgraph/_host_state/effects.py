@@ -135,9 +135,9 @@ def effect_of(touch: Touch, footprint: Footprint, tensors: list[Any]) -> Effect:
     only_added = touch.added and not touch.is_overwritten()
     if type(touch.place) is Contents:
         appends = only_added and not touch.reads
-        kind, values = (
-            (Kind.APPEND, touch.after[-touch.added :]) if appends else (Kind.STORE, touch.after)
-        )
+        # A deque may have dropped as many items as it has gained.
+        kept = len(touch.before) if type(touch.place.holder) is list else -touch.added
+        kind, values = (Kind.APPEND, touch.after[kept:]) if appends else (Kind.STORE, touch.after)
     elif only_added and type(touch.before) is type(touch.after) is int:
         kind, values = Kind.ADD, [touch.after - touch.before]
     else:

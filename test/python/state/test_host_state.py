@@ -443,6 +443,7 @@ class Writes(unittest.TestCase):
                 table["n"][0] += 1
                 Checked.total += 1
                 log.append({"done": True})
+                log.extend(range(2))
 
             return step, lambda: repr((calls, box.seen, slotted.value, table, Checked.total, log))
 
