@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _core
+from .. import _core, _tree
 from ._audit import source_location, unsupported
 from ._audit.audit import DETACHED, Audit
 from ._audit.hazards import Hazards
@@ -340,17 +340,23 @@ def check(
         raise _core.Error("\n".join(["the step cannot be replayed.", *found]))
     objections = [*checker.objections, *(f"it would run eagerly: {each}" for each in findings)]
     warnings = objections + list(checker.warnings)
-    if varied := _varied_numbers(calls):
+    if varied := _varied_argument(calls):
         warnings.append(
             f"each value of a plain argument gets a graph of its own ({varied}). Pass one that "
-            "changes on every step as a tensor"
+            "changes on every step as a tensor, or leave it out"
         )
     limits = _ALWAYS if device.type == "cuda" else _NEEDS_A_GPU + _ALWAYS
     return CheckReport(checker.steps, checker.replays, tuple(warnings), limits, not objections)
 
 
-def _varied_numbers(calls: list[Call]) -> str:
+def _plain_values(argument: object) -> tuple[object, ...]:
+    leaves: list[Any] = []
+    _tree.flatten(argument, leaves)
+    return tuple(leaf for leaf in leaves if type(leaf) in (int, float, str))
+
+
+def _varied_argument(calls: list[Call]) -> str:
     for position, values in enumerate(zip(*(call.args for call in calls), strict=False)):
-        if len({value for value in values if type(value) in (int, float)}) > 2:
+        if len(set(map(_plain_values, values))) > 2:
             return f"argument {position + 1}"
     return ""

@@ -126,6 +126,11 @@ class Replays(OnGpu):
             for batch in batches([4] * 8):
                 step(*batch)
 
+    def test_check_warns_of_batches_that_each_have_a_name(self):
+        named = [({"x": one(), "name": f"image {i}"},) for i in range(3)]
+        (warning,) = check(lambda batch: batch["x"] + 1, named).warnings
+        self.assertIn("a graph of its own (argument 1)", warning)
+
     def test_a_capture_that_fails_counts_nothing(self):
         state, errors = types.SimpleNamespace(calls=0), out_of_sight([torch.OutOfMemoryError()])
 
