@@ -68,24 +68,33 @@ class Attributes:
     def __init__(self, footprint: Footprint) -> None:
         self.footprint = footprint
         self._in_classes: dict[Hashable, tuple[Any, list[Touch]]] = {}
+        # A number on its way to a place through `__setattr__`, where it arrives without its note.
+        self._handed_on: tuple[Hashable, Count] | None = None
 
     def load(self, kind: type[Place], holder: Any, key: Any, name: str, label: str = "") -> Any:
         touch = self.footprint.touch(kind, holder, key, name, label)
         if touch is None:
             return kind(holder, key).get()
         value = touch.place.get()
-        if touch.is_overwritten():
-            return value
-        touch.reads += 1
-        return _counted(touch, value)
+        touch.note_read()
+        return value if touch.is_overwritten() else _counted(touch, value)
 
     def store(
         self, kind: type[Place], holder: Any, key: Any, name: str, value: object, label: str = ""
     ) -> None:
         if touch := self.footprint.touch(kind, holder, key, name, label):
-            touch.added += type(value) is Count and value.touch is touch
+            if self._handed_on and self._handed_on[0] == touch.place.identify(holder, key):
+                count, self._handed_on = self._handed_on[1], None
+                is_changed = count.is_known and (type(value) is not int or value != count)
+                value = value if is_changed else count
             touch.writes += 1
-            if kind is Item and not touch.reads and is_plain(key):
+            touch.source = None
+            if type(value) is Count and value.touch is touch:
+                touch.added += 1
+            elif type(value) is Count and value.is_known:
+                touch.source = value.touch
+                value.touch.copied += 1
+            if kind is Item and not touch.reads and not touch.source and is_plain(key):
                 self.footprint.overwritten.setdefault(id(holder), {})[key] = None
 
     def attribute(
@@ -159,11 +168,8 @@ class Attributes:
         if not raw and self._is_item(owner, method):
             self.store(Item, owner, name, owner_name, value)
         if not raw and self._has_own(kind, method):
-            # The store will come, but by then the number has lost its note.
             if type(value) is Count:
-                place = value.touch.place
-                holds = place.holder is owner or place.holder is attributes_of(owner)
-                value.touch.added += holds and (place.key is found or place.key == name)
+                self._handed_on = self._identify(owner, name, found), value
         elif issubclass(kind, type):
             self._in_classes.clear()
             self.store(ClassAttribute, owner, name, owner_name, value)
@@ -176,6 +182,16 @@ class Attributes:
         elif (attributes := attributes_of(owner)) is not None:
             self.store(Item, attributes, name, owner_name, value, _ATTRIBUTE)
         return UNKNOWN
+
+    @staticmethod
+    def _identify(owner: Any, name: str, found: object) -> Hashable:
+        """The place where a class's own `__setattr__` is likely to store an attribute."""
+        if type(found) is types.MemberDescriptorType:
+            return places.Slot.identify(owner, found)
+        if is_a(owner, type):
+            return ClassAttribute.identify(owner, name)
+        holds_items = is_a(owner, dict) and dict.__contains__(owner, name)
+        return Item.identify(owner if holds_items else attributes_of(owner), name)
 
     def _one_of(self, values: list[Any]) -> Any:
         candidates = OneOf(values)
@@ -214,7 +230,7 @@ class Attributes:
     @staticmethod
     def _read(found: object, touches: list[Touch]) -> object:
         for touch in touches:
-            touch.reads += not touch.is_overwritten()
+            touch.note_read()
         return _counted(touches[-1], found) if touches else found
 
     def _of_class(self, owner: type, name: str) -> Any:

@@ -5,7 +5,7 @@ import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinFunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .. import _tree
 from . import places
@@ -70,6 +70,7 @@ def _remade(value: Any, twin: Any, made: dict[int, Any]) -> Any:
 class Kind(enum.Enum):
     STORE = "stores another value in"
     ADD = "adds another amount to"
+    COPY = "stores another counter in"
     APPEND = "appends another value to"
 
 
@@ -102,7 +103,8 @@ class Outline(NamedTuple):
 class Effect(NamedTuple):
     kind: Kind
     place: Place
-    # The value that is stored, or the amount; for Contents and for appending, one for each item.
+    # The value that is stored, or the amount; for Contents and for appending, one for each item;
+    # for a copy, its gap from the counter, and the counter's place.
     values: tuple[Outline, ...]
 
     def agrees_with(self, other: "Effect") -> bool:
@@ -138,8 +140,10 @@ def effect_of(touch: Touch, footprint: Footprint, tensors: list[Any]) -> Effect:
         # A deque may have dropped as many items as it has gained.
         kept = len(touch.before) if type(touch.place.holder) is list else -touch.added
         kind, values = (Kind.APPEND, touch.after[kept:]) if appends else (Kind.STORE, touch.after)
-    elif only_added and type(touch.before) is type(touch.after) is int:
+    elif touch.is_counter():
         kind, values = Kind.ADD, [touch.after - touch.before]
+    elif touch.source and touch.source.is_counter() and type(touch.after) is int:
+        kind, values = Kind.COPY, [touch.after - touch.source.after, touch.source.place]
     else:
         kind, values = Kind.STORE, [touch.after]
     return Effect(kind, touch.place, tuple(_outline(x, footprint, tensors) for x in values))
@@ -166,6 +170,9 @@ def _action(effect: Effect, copier: Copier) -> Callable[[], object]:
     if kind is Kind.ADD:
         amount = outlines[0].leaves[0]
         return lambda: place.put(place.get() + amount)
+    if kind is Kind.COPY:
+        gap, counter = cast(tuple[int, Place], [outline.leaves[0] for outline in outlines])
+        return lambda: place.put(counter.get() + gap)
     if type(place) is not Contents:
         if outlines[0].is_constant():
             return functools.partial(place.put, outlines[0].leaves[0])
@@ -192,7 +199,8 @@ def capturing(effects: Sequence[Effect], copier: Copier) -> Iterator[list[Callab
     actions: list[Callable[[], object]] = []
     try:
         yield actions
-        actions += [_action(effect, copier) for effect in effects]
+        in_order = sorted(effects, key=lambda effect: effect.kind is Kind.COPY)
+        actions += [_action(effect, copier) for effect in in_order]
     finally:
         for place, value in reversed(before):
             place.put(value)

@@ -66,8 +66,6 @@ def _numpy(module: str, *names: str) -> tuple[type, ...]:
 class Touch:
     """What the call did to one place."""
 
-    __slots__ = ("added", "after", "before", "label", "place", "position", "reads", "writes")
-
     def __init__(self, place: Place, label: str, position: Position) -> None:
         self.place = place
         self.label = label
@@ -76,13 +74,27 @@ class Touch:
         self.reads = 0  # Of the value that it had before, or of a sum with that.
         self.writes = 0
         self.added = 0  # How many of the writes only added to a number or appended to a list.
+        self.copied = 0  # How many of the reads were only stored in another place.
+        self.source: Touch | None = None  # The place whose number it was last given.
+
+    def note_read(self) -> None:
+        if not self.is_overwritten():
+            self.reads += 1
+        elif self.source:
+            self.source.reads += 1
 
     def is_overwritten(self) -> bool:
         return self.writes > self.added
 
+    def is_counter(self) -> bool:
+        only_added = self.added > 0 and not self.is_overwritten()
+        return only_added and type(self.before) is type(self.after) is int
+
     def is_depended_on(self) -> bool:
-        """Whether its old value mattered for more than being added to."""
-        return self.reads > (0 if type(self.place) is places.Contents else self.added)
+        """Whether its old value mattered for more than being added to, or copied as a counter."""
+        if type(self.place) is places.Contents:
+            return self.reads > 0
+        return self.reads > self.added + (self.copied if self.is_counter() else 0)
 
 
 class Footprint:
@@ -172,8 +184,8 @@ class Footprint:
         return touch
 
     def read(self, kind: type[Place], holder: object, key: object, name: str) -> None:
-        if (touch := self.touch(kind, holder, key, name)) and not touch.is_overwritten():
-            touch.reads += 1
+        if touch := self.touch(kind, holder, key, name):
+            touch.note_read()
 
     def use(self, value: Any) -> None:
         """Note that code which cannot be followed was given a value, and may read all of it."""

@@ -449,6 +449,31 @@ class Writes(unittest.TestCase):
 
         self.assertEqual(self.run_both(make).replays, 28)
 
+    def test_a_copy_of_a_counter_follows_it_unless_the_step_acts_on_it(self):
+        class Checked:
+            def __setattr__(self, name, value):
+                super().__setattr__(name, value)
+
+        def make(act=lambda follower: None):
+            leader, follower, calls = Box(count=0), Checked(), itertools.count()
+
+            def step():
+                leader.earlier = leader.count
+                leader.count += 2
+                follower.count = leader.count + 1
+                return act(follower)
+
+            def look():
+                seen = leader.earlier, leader.count, follower.count
+                leader.count *= next(calls) != 15
+                return seen
+
+            return step, look
+
+        self.assertEqual(self.run_both(make).replays, 28)
+        for act in (lambda copy: copy.count > 20, lambda copy: sum(vars(copy).values()) > 20):
+            self.assertTrue(self.run_both(functools.partial(make, act)).findings)
+
     def test_a_counter_that_the_loop_takes_away_starts_again(self):
         def make():
             counts, calls = collections.defaultdict(int), itertools.count()

@@ -133,6 +133,22 @@ class Libraries(OnGpu):
 
         self.assert_equals_eager(loop, replays=16)
 
+    def test_a_collection_of_metrics_that_share_their_state(self):
+        torchmetrics = imported("torchmetrics")
+
+        def loop(wrap):
+            errors = {str(s): torchmetrics.MeanSquaredError(squared=s) for s in (True, False)}
+            metrics, readings = torchmetrics.MetricCollection(errors).to(DEVICE), []
+            track = wrap(lambda x: metrics.update(x, 2 * x), model=metrics)
+            for i, (x, _) in enumerate(batches([4] * 16)):
+                track(x)
+                if i % 8 == 7:
+                    readings += [value.clone() for value in metrics.compute().values()]
+                    readings += [metric.update_count for metric in errors.values()]
+            return readings
+
+        self.assert_equals_eager(loop, replays=8)
+
     def test_loggers_bars_schedulers_and_scalers_are_harmless(self):
         tqdm, logger = imported("tqdm"), logging.getLogger("a loop")
 
