@@ -24,7 +24,7 @@ import torch
 from stepgraph.torch import graphed
 from stepgraph.torch._runtime import shared_gpu
 
-CALLS, PAIRS = 1000, 21
+CALLS, PAIRS = 100, 201  # Short turns, so that both of a pair meet the same load from elsewhere.
 
 
 class Inert:
@@ -124,15 +124,15 @@ def inert_gpu() -> Iterator[None]:
 
 def measure(name: str, on_gpu: bool, their_turn: Callable[[], float] | None) -> None:
     turns = [(*times, their_turn() if their_turn else 1) for times in own_times(name, on_gpu)]
-    own = sorted(turn[0] for turn in turns)
+    fast, own, slow = statistics.quantiles(turn[0] for turn in turns)
     hand = statistics.median(turn[1] for turn in turns)
     line = (
-        f"{'replay' if on_gpu else 'CPU':6} {name:17}: {statistics.median(own):.1f} µs a step "
-        f"({own[0]:.1f} to {own[-1]:.1f}) above {hand:.1f} by hand"
+        f"{'replay' if on_gpu else 'CPU':6} {name:17}: {own:.1f} µs a step "
+        f"(quartiles {fast:.1f} and {slow:.1f}) above {hand:.1f} by hand"
     )
     if their_turn:
         low, ratio, high = statistics.quantiles(turn[0] / turn[2] for turn in turns)
-        line += f"; {ratio:.2f} times the baseline's (quartiles {low:.2f} and {high:.2f})"
+        line += f"; {ratio:.2f} times the baseline's ({low:.2f} and {high:.2f})"
     print(line)
 
 
@@ -166,6 +166,7 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.baseline and not (flags.baseline / "stepgraph/__init__.py").is_file():
         parser.error(f"{flags.baseline} holds no package stepgraph")
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # Cores may differ in speed.
     warnings.filterwarnings("ignore", ".*not on a CUDA device")
     with baseline_in(flags.baseline) if flags.baseline else contextlib.nullcontext() as their_turn:
         for on_gpu, name in itertools.product((False, True), MODELS):
