@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -27,6 +29,7 @@ struct DictProbes {
 struct HeldAt {
   const std::uint64_t* now;
   std::uint64_t then;  // The latest version at which all of the dict's probes held.
+  DictProbes* dict;
 };
 
 struct ClassOf {
@@ -105,9 +108,12 @@ class Watch {
       }
       return labels.size() == before;
     };
-    for (std::size_t i = 0; i < versions_.size(); ++i) {
-      const std::uint64_t version = *versions_[i].now;
-      if (version != versions_[i].then && all_hold(dicts_[i].probes)) versions_[i].then = version;
+    // In the order of their addresses, a model's thousands of dicts are quicker to go through.
+    if (!std::exchange(sorted_, true)) std::ranges::sort(versions_, {}, &HeldAt::now);
+    const auto moved_on = [](const HeldAt& held) { return *held.now != held.then; };
+    for (HeldAt& held : versions_ | std::views::filter(moved_on)) {
+      const std::uint64_t version = *held.now;
+      if (all_hold(held.dict->probes)) held.then = version;
     }
     all_hold(others_);
     for (const auto& [instance, type, label] : classes_) {
@@ -121,9 +127,9 @@ class Watch {
 
   // Takes the present values as those to compare with from now on. Classes and addresses stay.
   void Accept() {
-    for (std::size_t i = 0; i < versions_.size(); ++i) {
-      if (*versions_[i].now == versions_[i].then) continue;
-      for (Probe& probe : dicts_[i].probes) probe.value = probe.Read();
+    for (const HeldAt& held : versions_) {
+      if (*held.now == held.then) continue;
+      for (Probe& probe : held.dict->probes) probe.value = probe.Read();
     }
     for (Probe& probe : others_) probe.value = probe.Read();
   }
@@ -183,13 +189,15 @@ class Watch {
     DictProbes*& dict = by_dict_[probe.holder.ptr()];
     if (dict == nullptr) {
       dict = &dicts_.emplace_back(probe.holder);
-      versions_.push_back({&dict->version.now(), dict->version.now()});
+      versions_.push_back({&dict->version.now(), dict->version.now(), dict});
+      sorted_ = false;
     }
     dict->probes.push_back(std::move(probe));
   }
 
   std::deque<DictProbes> dicts_;
   std::vector<HeldAt> versions_;  // One for each of dicts_.
+  bool sorted_ = true;
   std::unordered_map<PyObject*, DictProbes*> by_dict_;
   std::vector<Probe> others_;
   std::vector<ClassOf> classes_;
