@@ -90,6 +90,9 @@ class Tensors(Quiet):
         self.assertEqual(compat.version_of(x), before)
         x.detach()[:1].add_(1)
         self.assertGreater(compat.version_of(x), before)
+        before = compat.version_of(x)
+        compat.advance_versions([x.detach()])
+        self.assertEqual(compat.version_of(x), before + 1)
 
     def test_only_a_view_has_a_base(self):
         flat = torch.zeros(4)

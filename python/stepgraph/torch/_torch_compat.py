@@ -20,6 +20,7 @@ BEFORE_2_16 = bool(torch.__version__ < "2.16")
 
 # Tensors and storages.
 version_of = attrgetter("_version")  # Counts a tensor's changes in place.
+advance_versions = torch._C._increment_version  # Of a list. Its public wrapper takes as long again.
 base_of = attrgetter("_base")  # The tensor that a view was taken from, or None.
 swap_tensor_impl = torch._C._swap_tensor_impl
 storage_at_address = torch._C._construct_storage_from_data_pointer  # It owns no memory.

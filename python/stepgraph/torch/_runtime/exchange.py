@@ -188,6 +188,9 @@ def _is_same(before: _tree.Parts, now: _tree.Parts | None) -> bool:
 
 def deliver(call: Call, buffers: Sequence[Tensor], written: list[int], outcome: Outcome) -> Any:
     """Pass the step's changes on to the arguments, and return a copy of its result."""
+    node, leaves, edits, _, changes, awaiting_backward = outcome[:6]
+    if not (node or edits or written or changes or awaiting_backward):  # The usual case.
+        return leaves[0].clone() if isinstance(leaves[0], Tensor) else leaves[0]
     for index in written:
         call.tensors[index].detach().copy_(buffers[index])
     if written and call.slots:  # A span has a version counter of its own.

@@ -24,13 +24,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from ... import _core, _keys
 from ..._cache import issue, new_cache
 from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
 from ..._host_state import effects as host_effects
 from ..._host_state.footprint import Finding
+from ..._host_state.review import Review
 from .._audit import source_location, unsupported
 from .._audit.audit import DETACHED, Audit
 from .._audit.hazards import Hazards
@@ -39,7 +39,7 @@ from .._audit.interception import waits_reported
 from .._key.arguments import AmbientKey, Call
 from .._key.sharing import Sharing
 from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, TrackedState
-from .._torch_compat import compilations
+from .._torch_compat import advance_versions, compilations
 from . import call_step, capture, exchange, gradient_buffers, loans, shared_gpu
 from .exchange import Outcome
 from .memory import Demand, MemoryClient, Pool, as_unowned
@@ -91,6 +91,7 @@ class _Graph(NamedTuple):
     outcome: Outcome
     effects: Effects
     audit: Audit
+    review: "weakref.ref[Review]"  # Weak, for the reason that `HostAudit.reviews` gives.
     pool: Pool
     stored: list[Tensor]  # Those that the step keeps outside itself.
 
@@ -192,7 +193,7 @@ class Replayer:
             call = arranged
             info = self._infos.get((call.key, state)) or self._register_key(call, state)
         mode, graph = cache.decide(info.key)
-        review = self._host.reviews.get(graph.audit) if graph else None
+        review = graph.review() if graph else None
         if info.eager_reason or guards.unsettled:
             mode = self._put_off(info)
         elif review and review.untried and not all(guard.holds() for guard in review.untried):
@@ -207,7 +208,7 @@ class Replayer:
         if mode == AS_CAPTURE:
             with self._range("capture"):
                 graph = self._capture(call, info, flags, stream)
-            mode, review = AS_CAPTURE if graph else AS_EAGER, self._host.reviews[info.audit]
+            mode, review = (AS_CAPTURE, graph.review()) if graph else (AS_EAGER, None)
         if mode not in (AS_REPLAY, AS_CAPTURE):
             audit = graph.audit if mode == AS_AUDIT else info.audit
             del graph, review  # Its memory may be needed.
@@ -224,7 +225,7 @@ class Replayer:
             self._tracked.apply(graph.effects)
         for action in review.actions if review else ():
             action()
-        increment_version(graph.audit.version_handles)
+        advance_versions(graph.audit.version_handles)
         self._tracked.hyperparameters.updates += graph.outcome.updates
         result = exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
         self._drops = guards.new_values = 0
@@ -294,8 +295,8 @@ class Replayer:
         tensors = call.tensors
         if any(map(shared_gpu.is_on_host, tensors)):
             tensors = self._gpu.upload(tensors, stream)
-        for buffer, x in zip(buffers, tensors, strict=True):
-            buffer.copy_(x.detach() if x.requires_grad else x)
+        for index, x in enumerate(tensors):
+            buffers[index].copy_(x.detach() if x.requires_grad else x)
         self.cache.mark(_core.FEED)
 
     def _run_eagerly(
@@ -426,7 +427,10 @@ class Replayer:
         cache.mark(_core.INSTANTIATE)
         pool.note_capture(self._client, demand)
         outcome = outcome._replace(leaves=[as_unowned(leaf) for leaf in outcome.leaves])
-        graph = _Graph(cuda_graph, inputs, outcome, tracked.effects(flags), audit, pool, stored)
+        effects = tracked.effects(flags)
+        graph = _Graph(
+            cuda_graph, inputs, outcome, effects, audit, weakref.ref(review), pool, stored
+        )
         cache.captured(graph)
         return graph
 
