@@ -213,6 +213,19 @@ class Changes(OnGpu):
             self.assertEqual(step(torch.ones(1, device=DEVICE)).item(), 1 if i < 6 else 5)
         self.assertEqual(totals(step)["captures"], 2)
 
+    def test_a_hidden_tensor_whose_storage_the_step_has_looked_at(self):
+        held = out_of_sight(torch.ones(1, device=DEVICE))
+
+        @graphed
+        def step(x):
+            storage = held.value.untyped_storage()
+            return x * held.value * (storage.nbytes() // 4)
+
+        for i in range(12):
+            if i == 6:
+                held.value = held.value * 5
+            self.assertEqual(step(torch.ones(1, device=DEVICE)).item(), 1 if i < 6 else 5)
+
     def test_invalidate_covers_what_is_out_of_sight(self):
         held = out_of_sight(1)
         step = graphed(lambda x: x * held.value)

@@ -71,7 +71,8 @@ class HostTrace:
             footprint.read(native_state.Setting, setting, None, name)
         # One that outlives the call may have come from outside by way of C, as a hook's owner does.
         for ref in footprint.strangers.values():
-            if (stranger := ref()) is not None:
+            stranger = ref()  # No guard may hold a storage, as it is watched for being freed.
+            if stranger is not None and not isinstance(stranger, torch.UntypedStorage):
                 tracked.strangers[id(stranger)] = stranger
         return footprint
 
