@@ -146,7 +146,7 @@ class _Checker:
                 for generator, state in self.generators:
                     generator.set_state(state)
 
-    def step(self, call: Call) -> None:
+    def step(self, call: Call, *, is_repeat: bool) -> None:
         tracked = self._tracked
         if refusal := call.refusal(tracked.function):
             self.problems[refusal] = None
@@ -181,7 +181,9 @@ class _Checker:
         if not info.warmed:
             info.warmed = True
             return
-        problems, findings, restart = self._host.review(info.audit, hazards, outcome)
+        problems, findings, restart = self._host.review(
+            info.audit, hazards, outcome, asked_for=not is_repeat
+        )
         info.audits += not outcome.made_state
         # A line is named once, though its numbers differ from call to call.
         named = {problem.partition(": ")[0] for problem in self.problems}
@@ -325,12 +327,12 @@ def check(
     checker = _Checker(tracked, HostAudit(tracked, ambient, excused), device)
     with _restored(tracked, checker.undo), checker.forked_generators():
         for call in calls:
-            checker.step(call)
+            checker.step(call, is_repeat=False)
         for _ in range(_MOST_REPEATS):
             # In their given order, which a step that accumulates gradients may depend on.
             if waiting := [call for call in calls if call.key not in checker.done]:
                 for call in {call.key: call for call in waiting}.values():
-                    checker.step(call)
+                    checker.step(call, is_repeat=True)
     findings = list(checker.findings)
     if any(call.key not in checker.done for call in calls):
         cause = checker.last_change or "their key or the optimizer's state changed"

@@ -110,8 +110,13 @@ class HostAudit:
         with replaced(ambient, key=traced_key):
             return ambient.now(call, device_type)
 
-    def review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> Conclusion:
-        """Take in one audited call. `audit.passed` then says whether it may be captured."""
+    def review(
+        self, audit: Audit, hazards: Hazards, outcome: Outcome, *, asked_for: bool = False
+    ) -> Conclusion:
+        """Take in one audited call. `audit.passed` then says whether it may be captured.
+
+        A call that is `asked_for` would be audited whatever tracing has found.
+        """
         tracked, review = self._tracked, self.reviews.setdefault(audit, Review())
         footprint = hazards.trace.take(hazards.recorder.has_used)
         unsupported.require_no_own_graphs(value for value, _ in footprint.outside.values())
@@ -121,8 +126,8 @@ class HostAudit:
         verdict = review.take(footprint, self.guards)
         del footprint  # It holds what the step has let go of.
         problems = audit.review(tracked, hazards, outcome, verdict.stored_tensors)
-        if problems and audit in self._held_back:  # Without tracing, it would be replaying by now.
-            return Conclusion([], problems, "")
+        if problems and audit in self._held_back and not asked_for:
+            return Conclusion([], problems, "")  # Without tracing, it would be replaying by now.
         self._held_back.discard(audit)
         if audit.passed and not verdict.settled:
             audit.passed = False
