@@ -80,7 +80,11 @@ class OtherStreams(OnGpu):
 
     def test_another_thread_may_upload_during_a_capture_and_the_report_says_what_that_costs(self):
         with another_thread() as other:
-            step = graphed(lambda x: x + len(other.submit(lambda: torch.ones(2).cuda()).result()))
+
+            @graphed(excuse=["other"])  # The step uses it only to time the upload.
+            def step(x):
+                return x + len(other.submit(lambda: torch.ones(2).cuda()).result())
+
             self.assertEqual([y.item() for y in self.run_often(step)], [3] * 6)
         self.assertEqual(totals(step)["replays"], 3)
         self.assertIn("did not forbid the default stream", str(step.report()))
