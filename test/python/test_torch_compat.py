@@ -6,9 +6,11 @@ The tests that need CUDA code run on the null device.
 import ast
 import collections
 import contextlib
+import gc
 import importlib
 import re
 import sys
+import threading
 import traceback
 import warnings
 import weakref
@@ -164,11 +166,26 @@ class Tensors(Quiet):
         self.assertEqual((children, [(str(key), x) for key, x in pairs]), ([1], [("[0]", 1)]))
         self.assertEqual(registration.unflatten_fn(children, context).maxlen, 2)
 
+    def test_a_weak_reference_lasts_as_long_as_its_storage(self):
+        x, y = torch.ones(1), torch.ones(1)
+        ours = weakref.ref(compat.for_weak_reference(x.untyped_storage()))
+        plain = weakref.ref(y.untyped_storage())
+        garbage = [x.untyped_storage(), y.untyped_storage()]
+        garbage.append(garbage)
+        del garbage
+        gc.collect()
+        self.assertIs(ours(), x.untyped_storage())
+        self.assertEqual(plain() is None, compat.LOSES_WEAK_REFERENCES)
+        del x
+        self.assertIsNone(ours())
+
     def test_the_default_device_is_none_unless_one_was_chosen(self):
         self.assertIsNone(compat.default_device())
         with torch.device("cpu"), torch.device("meta"):
             self.assertEqual(compat.default_device(), torch.device("meta"))
-        self.addCleanup(torch.set_default_device, None)
+        # After set_default_device(None), get_default_device raises in 2.6 unless this is undone.
+        self.stack.enter_context(mock.patch("torch._GLOBAL_DEVICE_CONTEXT", threading.local()))
+        self.stack.callback(torch.set_default_device, None)
         torch.set_default_device("meta")
         self.assertEqual(compat.default_device(), torch.device("meta"))
 

@@ -15,8 +15,13 @@ import torch.utils._device
 import torch.utils._pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .._core import hide_from_collector
+
 # 2.6 and 2.11 must be told of a graph's generators, and wait for the GPU in more ops than 2.16.
 BEFORE_2_16 = bool(torch.__version__ < "2.16")
+# 2.6: the collector ends weak references to a storage that is in use, if only garbage holds its
+# Python object. torch.save leaves such garbage.
+LOSES_WEAK_REFERENCES = bool(torch.__version__ < "2.11")
 
 # Tensors and storages.
 version_of = attrgetter("_version")  # Counts a tensor's changes in place.
@@ -116,6 +121,13 @@ def has_other_holders(tensor: torch.Tensor, aliases: int) -> bool:
     """Whether C++ holds the tensor, or more than `aliases` other tensors share its storage."""
     storage = tensor.untyped_storage()  # This variable and `tensor` are two of its holders.
     return tensor._use_count() > 1 or torch._C._storage_Use_Count(storage._cdata) > aliases + 2
+
+
+def for_weak_reference(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Makes weak references to the storage last for as long as a tensor uses it."""
+    if LOSES_WEAK_REFERENCES:
+        hide_from_collector(storage)
+    return storage
 
 
 def compilations() -> int:

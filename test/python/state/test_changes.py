@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import pickle
 import types
 import weakref
@@ -36,6 +37,13 @@ class Changes(OnGpu):
             model.load_state_dict({name: 2 * value for name, value in model.state_dict().items()})
 
         self.assert_noticed(load, captures=1)
+
+    def test_saving_needs_no_capture(self):
+        def save(model, optimizer):
+            torch.save(model.state_dict(), io.BytesIO())
+            gc.collect()  # Saving leaves garbage that holds each storage.
+
+        self.assert_noticed(save, captures=1)
 
     def test_a_reloaded_optimizer(self):
         def reload(model, optimizer):

@@ -21,7 +21,7 @@ _NEXT_SERIAL = itertools.count()
 
 
 def serial_of(storage: UntypedStorage) -> int:
-    return _SERIALS.setdefault(storage, next(_NEXT_SERIAL))
+    return _SERIALS.setdefault(compat.for_weak_reference(storage), next(_NEXT_SERIAL))
 
 
 class Block(NamedTuple):
@@ -249,7 +249,7 @@ class OpRecorder(compat.DispatchMode):
 
     def _name(self, storage: UntypedStorage, block: Block) -> Block:
         self._blocks[storage] = block
-        self.storages[block] = weakref.ref(storage)
+        self.storages[block] = weakref.ref(compat.for_weak_reference(storage))
         return block
 
     def _record(

@@ -86,7 +86,7 @@ class Placement:
 
     def note_on_host(self, tensor: Tensor) -> None:
         if _has_storage(tensor):
-            self._on_host.add(tensor.untyped_storage())
+            self._on_host.add(compat.for_weak_reference(tensor.untyped_storage()))
 
     def fault_of_call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
         """Why a graph on a GPU would refuse this call of a PyTorch function, if it would."""
