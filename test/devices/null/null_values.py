@@ -168,6 +168,12 @@ class Values(TorchDispatchMode):
         )
 
 
+def _refuse_branches_and_loops():
+    """PyTorch 2.6 does not show these ops to `Values`, so they raise NoValues by themselves."""
+    for op in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+        op.dispatch = mock.Mock(side_effect=NoValues(f"{op} takes functions"))
+
+
 def _replay_with_values(replay):
     def replay_and_compute(graph):
         with _disable_current_modes():
@@ -182,6 +188,8 @@ def _replay_with_values(replay):
 @contextlib.contextmanager
 def computed():
     """cuDNN and the fused attention kernels are off meanwhile, as the CPU has no such kernels."""
+    if torch.__version__ < "2.7":
+        _refuse_branches_and_loops()
     formatter = torch._tensor_str._Formatter
     replay = _replay_with_values(torch.cuda.CUDAGraph.replay)
     with (
