@@ -8,6 +8,7 @@ import threading
 import types
 import unittest
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -106,6 +107,17 @@ class OtherStreams(OnGpu):
         step, average = self.average_on_the_side(torch.cuda.current_stream)
         self.run_often(step)
         self.assertEqual((average.item(), totals(step)["replays"]), (6, 3))
+
+    def test_the_audit_makes_no_weak_reference_to_a_stream_or_an_event(self):
+        """In PyTorch 2.11 it would outlive the object, and using it would crash."""
+
+        def step(x):
+            stream, event = torch.cuda.current_stream(), torch.cuda.Event()
+            event.record(stream)
+            stream.wait_event(event)
+            return x * (weakref.getweakrefcount(stream) + weakref.getweakrefcount(event))
+
+        self.assertEqual([y.item() for y in self.run_often(graphed(step))], [0] * 6)
 
     def test_a_fork_from_a_stream_that_was_saved_outside_is_never_left_out(self):
         for caller in (torch.cuda.current_stream(), torch.cuda.Stream()):

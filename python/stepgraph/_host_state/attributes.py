@@ -32,6 +32,7 @@ from .values import (
     is_plain,
     is_plain_class,
     is_tensor_class,
+    may_hold_weakly,
 )
 
 _ATTRIBUTE = "{holder}.{key}"
@@ -127,7 +128,7 @@ class Attributes:
         if is_tensor_class(kind):
             if type(found) in UNBOUND_IN_C or (owner_name is None and found is MISSING):
                 return UNKNOWN
-        elif owner_name is None and kind.__weakrefoffset__:
+        elif owner_name is None and may_hold_weakly(kind):
             self.footprint.strangers[id(owner)] = weakref.ref(owner)
         elif owner_name is not None and touches:
             self.footprint.read(places.Class, owner, None, owner_name)

@@ -42,13 +42,14 @@ class OneOf:
 
 _plain: list[type] = [type(None), numbers.Number, str, bytes, enum.Enum, slice, range, type(...)]
 _tensors: list[type] = []
-_is_plain: dict[
-    int, bool
-] = {}  # By the id of a class, which may hold a model and must not be kept.
+_never_held: list[type] = []
+# By the id of a class, which may hold a model and must not be kept.
+_is_plain: dict[int, bool] = {}
 
 
-def declare(*, plain: tuple[type, ...], tensor: type) -> None:
+def declare(*, plain: tuple[type, ...], tensor: type, never_held: tuple[type, ...]) -> None:
     """Make a framework's classes known. A tensor's contents are the graph's business."""
+    _never_held.extend(never_held)
     _plain.extend(plain)
     _tensors.append(tensor)
     _is_plain.clear()
@@ -65,6 +66,10 @@ def is_plain_class(kind: type) -> bool:
 
 def is_tensor_class(kind: type) -> bool:
     return issubclass(kind, tuple(_tensors))
+
+
+def may_hold_weakly(kind: type) -> bool:
+    return bool(kind.__weakrefoffset__) and not issubclass(kind, tuple(_never_held))
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:

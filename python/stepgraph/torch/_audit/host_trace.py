@@ -15,7 +15,13 @@ from .._key.tracked_state import TrackedState
 from .._undo import is_replaced
 from . import native_state
 
-values.declare(plain=(torch.dtype, torch.device, torch.memory_format), tensor=Tensor)
+values.declare(
+    plain=(torch.dtype, torch.device, torch.memory_format),
+    tensor=Tensor,
+    # A storage is watched for being freed, so no guard may come to hold one. In PyTorch 2.11, a
+    # weak reference to a CUDA stream or event goes on pointing at it after it is freed.
+    never_held=(torch.UntypedStorage, torch.Stream, torch.Event),
+)
 
 
 def _role_of(module: str, function: str) -> Role | None:
@@ -71,8 +77,7 @@ class HostTrace:
             footprint.read(native_state.Setting, setting, None, name)
         # One that outlives the call may have come from outside by way of C, as a hook's owner does.
         for ref in footprint.strangers.values():
-            stranger = ref()  # No guard may hold a storage, as it is watched for being freed.
-            if stranger is not None and not isinstance(stranger, torch.UntypedStorage):
+            if (stranger := ref()) is not None:
                 tracked.strangers[id(stranger)] = stranger
         return footprint
 
