@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(Translate, error);
   module.attr("__version__") = STEPGRAPH_VERSION;
   module.def("under_profiler", &stepgraph::internal::UnderProfiler);
+  // The cycle collector then never takes the object for garbage. Its reference count frees it.
   module.def("hide_from_collector", [](nanobind::handle value) {
     if (PyObject_GC_IsTracked(value.ptr()) != 0) PyObject_GC_UnTrack(value.ptr());
   });

@@ -48,7 +48,10 @@ _is_plain: dict[int, bool] = {}
 
 
 def declare(*, plain: tuple[type, ...], tensor: type, never_held: tuple[type, ...]) -> None:
-    """Make a framework's classes known. A tensor's contents are the graph's business."""
+    """Make a framework's classes known. A tensor's contents are the graph's business.
+
+    The tracer makes no weak reference to an object of a class in `never_held`.
+    """
     _never_held.extend(never_held)
     _plain.extend(plain)
     _tensors.append(tensor)
