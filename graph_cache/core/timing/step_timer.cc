@@ -60,7 +60,9 @@ void StepTimer::Begin() {
     const double loop_us = std::max(0.0, mark_us_ - left_us_ - since_.blocked_us - prepared_us_);
     slot.record.us[Phase::kLoop] = loop_us;
     slot.around = since_;
-    slot.around.other_caches_us = std::clamp(inside_timers_us - seen_inside_us_, 0.0, loop_us);
+    if (seen_on_ == std::this_thread::get_id()) {
+      slot.around.other_caches_us = std::clamp(inside_timers_us - seen_inside_us_, 0.0, loop_us);
+    }
   }
   if (After(current_) == oldest_) {
     if (EventImpl& done = *ring_[oldest_].done; !done.Done()) {
@@ -136,6 +138,7 @@ StepRecord& StepTimer::CloseRecord(StepMode mode, const KeyStats& stats, std::in
   since_ = {.setup_us = eager ? record.us[Phase::kAudit] : 0};
   prepared_us_ = 0;
   seen_inside_us_ = inside_timers_us += left_us_ - origin_us_ - record.begin_us;
+  seen_on_ = std::this_thread::get_id();
   return record;
 }
 

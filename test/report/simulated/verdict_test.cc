@@ -8,6 +8,7 @@
 #include <cmath>
 #include <random>
 #include <sstream>
+#include <thread>
 
 #include "raw_kernels.h"
 #include "simulated.h"
@@ -350,6 +351,24 @@ TEST_F(WallTime, ACachesLoopThatSynchronizesIsToldSo) {
 }
 
 // Uncorrected, the clocks would be 1.8 ms apart after each of these runs.
+// PyTorch runs a module's backward pass on a thread of its own.
+TEST_F(WallTime, CallsThatTakeTurnsBetweenThreadsAreNoOtherWork) {
+  const Stream stream = FreshDevice(Backend::kCuda).NewStream();
+  cuda_sim::Configure({.call_us = 50, .work_us = 3});
+  Step step(stream, [&](StepContext& c) { raw::Spin(cuda::Native(c.stream()), c.Scalar("us")); });
+  const auto run = [&] {
+    cuda_sim::SleepHost(1000);
+    step.Run({{"us", 10.0}});
+  };
+  Repeat(20, [&] {
+    run();
+    std::thread(run).join();
+  });
+  const Summary summary = Summarize(step.Drain());
+  EXPECT_EQ(summary.verdict, Verdict::kInputBound) << summary;
+  EXPECT_EQ(nlohmann::json::parse(ToJson(summary))["wall_us"]["other_work"], 0) << summary;
+}
+
 TEST_F(WallTime, TheQueueStaysTrueWithClocksThatDrift) {
   for (const double drift : {9e-5, -9e-5}) {
     const auto queue = [&](Loop loop) {

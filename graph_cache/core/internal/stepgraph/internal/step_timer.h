@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "stepgraph/internal/backend.h"
@@ -138,6 +139,7 @@ class StepTimer {
   Surroundings since_;      // What has happened since that call.
   double prepared_us_ = 0;  // The part of that time that Prepare took.
   double seen_inside_us_ = 0;
+  std::thread::id seen_on_;  // Each thread has its own count of that time.
 };
 
 }  // namespace stepgraph::internal
