@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "stepgraph/internal/require.h"
@@ -20,9 +21,24 @@ namespace {
 using internal::Key;
 
 struct Replayable : internal::Policy::Payload {
-  explicit Replayable(nb::object graph) : graph(std::move(graph)) {}
+  Replayable(Cache& cache, nb::object graph) : cache(cache), graph(std::move(graph)) {
+    cache.graphs.insert(&this->graph);
+  }
+  Replayable(const Replayable&) = delete;
+  Replayable& operator=(const Replayable&) = delete;
+  ~Replayable() override { cache.graphs.erase(&graph); }
+
+  Cache& cache;
   nb::object graph;
 };
+
+// A graph may refer to the model that holds its cache.
+int TraverseCache(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  for (const nb::object* graph : nb::inst_ptr<Cache>(self)->graphs) Py_VISIT(graph->ptr());
+  return 0;
+}
 
 void PrintInPython(std::string_view line, std::vector<std::string>& warnings) {
   if (line.starts_with(Name(CacheEvent::Kind::kWarning))) {
@@ -127,6 +143,11 @@ nb::object TakeStep(Cache& cache) {
 
 void BindTimer(nb::class_<Cache>& cache) {
   cache.def("begin", [](Cache& c) { c.life.timer.Begin(); })
+      .def("open",
+           [](Cache& c, const Key& key) {
+             c.entry = nullptr;
+             Open(c, key);
+           })
       .def("mark", [](Cache& c, int phase) { return c.life.timer.Mark(static_cast<Phase>(phase)); })
       .def("before_launch", [](Cache& c) { c.life.timer.BeforeLaunch(); })
       .def("after_launch", [](Cache& c) { c.life.timer.AfterLaunch(); })
@@ -167,7 +188,7 @@ void BindPolicy(nb::class_<Cache>& cache) {
       .def("captured",
            [](Cache& c, nb::object graph) {
              c.life.writer.CountCapture(*c.account, 0);  // PyTorch does not tell a graph's nodes.
-             c.life.policy.Captured(*c.entry, std::make_unique<Replayable>(std::move(graph)), 0);
+             c.life.policy.Captured(*c.entry, std::make_unique<Replayable>(c, std::move(graph)), 0);
            })
       .def("put_off", [](Cache& c, Text reason) { c.life.policy.PutOff(*c.entry, reason); })
       .def("too_large", [](Cache& c, Text reason) { c.life.policy.TooLarge(*c.entry, reason); })
@@ -232,7 +253,10 @@ void BindCache(nb::module_& module) {
            [](Key* key, const std::vector<KeyField>& fields) { new (key) Key(MakeKey(fields)); })
       .def("__str__", &Key::ToString);
 
-  nb::class_<Cache> cache(module, "Cache");
+  // It needs no tp_clear, since any cycle also runs through a dict, which the collector can clear.
+  static const std::array<PyType_Slot, 2> kSlots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(TraverseCache)}, {0, nullptr}}};
+  nb::class_<Cache> cache(module, "Cache", nb::type_slots(kSlots.data()));
   cache.def(
       "__init__",
       [](Cache* self, const nb::object& gpu, const std::string& name, int in_flight,

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,7 @@ struct Cache {
 
   // For Python's `warnings`. A filter may make them raise, so they wait until the call has ended.
   std::vector<std::string> warnings;
+  std::set<const nb::object*> graphs;  // Those that the policy holds, for the garbage collector.
   Options options;
   std::unique_ptr<internal::Timeline> timeline;
   internal::StepLife life;
