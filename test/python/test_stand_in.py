@@ -59,14 +59,26 @@ class PlantedFaults(unittest.TestCase):
         graph.replay()
         self.assertEqual(x.item(), 2)
 
-    def test_graphs_in_one_pool_spoil_each_others_outputs(self):
+    def test_a_replay_spoils_what_was_not_owned_when_its_capture_ended(self):
         x = torch.ones(1)
-        first, y = self.capture(lambda: x * 2)
-        second, _ = self.capture(lambda: x * 3, first.pool())
+        first, kept = self.capture(lambda: [x * 2, x * 4])
+        address = kept[1].data_ptr()
+        unowned = torch._C._construct_storage_from_data_pointer(address, x.device, 4)
+        kept[1] = torch.empty(0).set_(unowned)
+        second, later = self.capture(lambda: x * 3, first.pool())
         first.replay()
-        self.assertEqual(y.item(), 2)
+        self.assertEqual([each.item() for each in kept], [2, 4])
         second.replay()
-        self.assertTrue(y.isnan())
+        self.assertEqual((kept[0].item(), later.item()), (2, 3))
+        self.assertTrue(kept[1].isnan())
+        first.replay()
+        self.assertTrue(later.isnan())
+
+    def test_what_is_written_to_a_fresh_allocation_is_there_in_a_replay(self):
+        graph, (fed, result) = self.capture(lambda: (fed := torch.empty(1), fed + 1))
+        fed.fill_(5)
+        graph.replay()
+        self.assertEqual(result.item(), 6)
 
     def test_a_read_breaks_the_capture(self):
         with self.assertRaisesRegex(RuntimeError, "during capture"):

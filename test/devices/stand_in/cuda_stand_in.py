@@ -1,8 +1,8 @@
 """A strict stand-in for torch.cuda's graphs, streams and events, on CPU tensors.
 
 A capture records ATen calls, and then takes back all that they did. A replay runs no Python of the
-step's, spoils the outputs of every other graph in its pool, and completes only when waited for. The
-clock is virtual.
+step's, spoils all memory of its pool that a real graph might have used, and completes only when
+waited for. The clock is virtual.
 """
 
 import contextlib
@@ -15,9 +15,11 @@ from unittest import mock
 import torch
 from stepgraph.torch._audit.op_recorder import OpRecorder
 from stepgraph.torch._runtime import capture, shared_gpu
+from stepgraph.torch._torch_compat import DispatchMode
 from stepgraph.torch._undo import Undo
 
 REPLAY_MS = 2.0
+ALLOCATIONS = ("empty", "new_empty")  # These ops launch nothing.
 
 
 class Device:
@@ -25,7 +27,7 @@ class Device:
 
     def __init__(self):
         self.default = self.current = Stream()
-        self.capture = None
+        self.capture = self.router = None
         self.generator_stuck = False
         self.pool_ids = itertools.count(1)
         self.used_pools, self.broken_pools = set(), set()
@@ -92,10 +94,36 @@ class Event:
         return end_event.at_ms - self.at_ms
 
 
-def _spoil(recorded):
-    for block, ref in recorded.storages.items():
-        if block.origin == "made" and (storage := ref()) is not None:
-            storage.fill_(255)
+class Router(DispatchMode):
+    """Hands each op to the open capture. It lasts for as long as the capture's stream is current.
+
+    A mode for each capture would not do, as autograd undoes a change of mode within a node.
+    """
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if device.capture is None:
+            return func(*args, **kwargs or {})
+        recorder = device.capture.recorder
+        recorded = len(recorder.ops)
+        result = recorder.__torch_dispatch__(func, types, args, kwargs)
+        for op in recorder.ops[recorded:]:
+            device.capture.memory += filter(
+                lambda storage: storage is not None,
+                (recorder.storages[block]() for _, block in op.made),
+            )
+        if func.__name__.startswith(ALLOCATIONS):
+            del recorder.ops[recorded:]
+            result.zero_()  # The capture computes with it, and may take it for indices.
+        return result
+
+
+def _memory_of(pool):
+    return [x for graph in list(device.graphs) if graph.pool_id == pool for x in graph.memory]
+
+
+def _is_owned(storage):
+    """Whether a tensor uses it, so that PyTorch's allocator would not hand it out again."""
+    return torch._C._storage_Use_Count(storage._cdata) > 1
 
 
 class CUDAGraph:
@@ -122,7 +150,9 @@ class CUDAGraph:
         self.states = [(g, g.get_state()) for g in (torch.default_generator, *self.generators)]
         self.recorder = OpRecorder(observer=self._observe)
         self.recorder.before_write = self.undo.save
-        self.recorder.__enter__()
+        self.memory = []  # All that it has allocated, which stays in the pool.
+        if device.router is None:
+            device.router = Router().__enter__()
         device.capture, device.generator_stuck = self, True
 
     def _observe(self, func, args, kwargs):
@@ -137,11 +167,12 @@ class CUDAGraph:
     def capture_end(self):
         assert device.capture is self and device.current is self.stream
         recorded, self.recorder = self.recorder, None
-        recorded.__exit__(None, None, None)
         recorded.observer = recorded.before_write = device.capture = None
         self.undo.restore()
         self.undo = None
-        _spoil(recorded)
+        for storage in self.memory:
+            storage.fill_(255)
+        self.safe = {id(x) for x in _memory_of(self.pool_id) + self.memory if _is_owned(x)}
         for generator, state in self.states:
             generator.set_state(state)
         if self.broken:
@@ -160,10 +191,10 @@ class CUDAGraph:
         assert last is stream or stream.follows.get(last, 0) >= count, "a pool's graphs overlap"
         stream.count += 1
         device.last_stream[self.pool_id] = (stream, stream.count)
-        for graph in list(device.graphs):
-            if graph.pool_id == self.pool_id:
-                _spoil(graph.recorded)
         self.recorded.replay()
+        for storage in _memory_of(self.pool_id):
+            if id(storage) not in self.safe:
+                storage.fill_(255)
         device.now_ms += REPLAY_MS
         device.replays += 1
 
@@ -174,16 +205,18 @@ class CUDAGraph:
     def reset(self):
         device.forbid_in_capture("destroying a graph")
         device.graphs.discard(self)
-        self.recorded = None
+        self.recorded, self.memory = None, []
 
 
 @contextlib.contextmanager
 def stream(stream):
-    before, device.current = device.current, stream
+    before, device.current, router = device.current, stream, device.router
     try:
         yield
     finally:
         device.current = before
+        if device.router is not router:
+            device.router = device.router.__exit__(None, None, None)
 
 
 def current_stream(device=None):
@@ -211,7 +244,25 @@ def memory_allocated(device=None):
 
 
 def memory_snapshot():
-    return []
+    """Each storage of a pool is a segment of its own."""
+    graphs = [*device.graphs, *[device.capture] * (device.capture is not None)]
+    return [
+        {
+            "segment_pool_id": graph.pool_id,
+            "address": x.data_ptr(),
+            "total_size": x.nbytes(),
+            "blocks": [
+                {"size": x.nbytes(), "state": "active_allocated" if _is_owned(x) else "inactive"}
+            ],
+        }
+        for graph in graphs
+        for x in graph.memory
+        if x.nbytes()
+    ]
+
+
+def memory_stats(device=None):
+    return {"allocated_bytes.all.allocated": 0}
 
 
 def memory_reserved(device=None):
@@ -235,6 +286,7 @@ REPLACED = [
     memory_allocated,
     memory_reserved,
     memory_snapshot,
+    memory_stats,
     stream,
 ]
 
