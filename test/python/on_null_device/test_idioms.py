@@ -112,7 +112,9 @@ def can_be_captured(idiom):
     with torch.autograd.set_multithreading_enabled(False):
         step(*batch)
         try:
-            capture.capture(gpu, Pool(), lambda: step(*batch), Audit(), [], print)
+            capture.capture(
+                gpu, Pool(), lambda r: r.program(lambda: step(*batch)), Audit(), [], print
+            )
         except RuntimeError:
             return False
     return True

@@ -1,4 +1,4 @@
-"""Records one call into a CUDA graph, and leaves PyTorch usable if that fails."""
+"""Captures one call, and leaves PyTorch usable if that fails."""
 
 import contextlib
 import gc
@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..._core import Error
 from .. import _torch_compat as compat
 from .._audit import source_location
 from .._audit.audit import Audit
-from .._audit.op_recorder import tensors_in
 from . import shared_gpu
 from .fresh_leaves import fresh_leaves
 from .memory import Pool
+from .recording import Recording
 from .shared_gpu import Gpu
 
 T = TypeVar("T")
@@ -41,60 +40,37 @@ _GENERATOR = (
 )
 
 _WORKSPACE_GRAPHS = weakref.WeakKeyDictionary[Gpu, torch.cuda.CUDAGraph]()  # Never launched.
-# After 2.6, PyTorch's host allocator follows captures, and may still point at one that broke.
-_BROKEN_GRAPHS: list[torch.cuda.CUDAGraph] = []
-
-
-class _OnlyCapturedWork(compat.DispatchMode):
-    """Refuses an op on a stream that is outside the capture, where it would run now, and once."""
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        devices = [x.device for x in tensors_in(args, list(kwargs.values()))]
-        devices.append(torch.device(kwargs.get("device") or "cpu"))
-        launches = isinstance(func, compat.OpOverload) and not func.is_view
-        launches = launches and not func.__name__.startswith(("empty", "record_stream"))
-        on_gpu = any(map(shared_gpu.is_gpu, devices))
-        if launches and on_gpu and not torch.cuda.is_current_stream_capturing():
-            raise Error(f"{func.__name__} is on a stream that is not part of the capture")
-        return func(*args, **kwargs)
 
 
 def capture(
     gpu: Gpu,
     pool: Pool,
-    body: Callable[[], T],
+    body: Callable[[Recording], T],
     audit: Audit,
     parameters: Sequence[Tensor],
     unguarded: Callable[[str], None],
-) -> tuple[torch.cuda.CUDAGraph, T]:
-    """If it raises, nothing has run. `unguarded` hears why the default stream has no guard."""
+) -> T:
+    """`body` records its programs. If it raises, nothing has run.
 
-    def checked_body() -> T:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(fresh_leaves(parameters))
-            # The guard makes other threads' uploads fail, which only foreign kernels justify.
-            if audit.calls_foreign_code or threading.active_count() == 1:
-                stack.enter_context(shared_gpu.default_stream_guard(unguarded))
-            else:
-                unguarded("other threads were running")
-            if audit.switches_streams:
-                stack.enter_context(_OnlyCapturedWork())  # type: ignore[no-untyped-call]
-            return body()
+    `unguarded` hears why the default stream has no guard.
+    """
+
+    def guard() -> contextlib.AbstractContextManager[None]:
+        # The guard makes other threads' uploads fail, which only foreign kernels justify.
+        if audit.calls_foreign_code or threading.active_count() == 1:
+            return shared_gpu.default_stream_guard(unguarded)
+        unguarded("other threads were running")
+        return contextlib.nullcontext()
 
     with contextlib.ExitStack() as paused:
         if gc.isenabled():  # Collecting an old graph would break the capture.
             paused.callback(gc.enable)
             gc.disable()
         _keep_workspace(gpu)
+        recording = Recording(gpu, pool.handle, audit.generators, guard, audit.switches_streams)
         try:
-            return _record(gpu, pool.handle, checked_body, audit.generators)
+            with recording.open(), fresh_leaves(parameters):
+                return body(recording)
         except BaseException:
             _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.
             _discard_unfinished_backward()
@@ -141,43 +117,12 @@ def _keep_workspace(gpu: Gpu) -> None:
         def multiply() -> None:
             torch.addmm(x[0], torch.mm(x, x), x)  # By cuBLAS, and by cuBLASLt.
 
+        def record(pool: Any) -> None:
+            with (recording := Recording(gpu, pool)).open():
+                recording.program(multiply)
+            _WORKSPACE_GRAPHS[gpu] = recording.graphs[0]
+
         multiply()
         if gpu not in _WORKSPACE_GRAPHS:  # The first capture starts the pool.
-            _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, torch.cuda.graph_pool_handle(), multiply, ())
-        _WORKSPACE_GRAPHS[gpu], _ = _record(gpu, _WORKSPACE_GRAPHS[gpu].pool(), multiply, ())
-
-
-def _record(
-    gpu: Gpu, pool: Any, body: Callable[[], T], generators: Sequence[torch.Generator]
-) -> tuple[torch.cuda.CUDAGraph, T]:
-    graph = torch.cuda.CUDAGraph()
-    if compat.BEFORE_2_16:  # 2.16 finds the generators itself, and warns if it is told of them.
-        for generator in generators:
-            graph.register_generator_state(generator)
-    # Beginning a capture resets the generator's tensors, which replays in flight are reading.
-    stream = torch.cuda.current_stream(gpu.device)
-    gpu.capture_stream.wait_stream(stream)
-    try:
-        with torch.cuda.stream(gpu.capture_stream):
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                result = body()
-            except BaseException:
-                with contextlib.suppress(RuntimeError):
-                    _end(graph, gpu.device, pool)
-                graph.reset()  # The traceback would keep it, and so its pool.
-                raise
-            _end(graph, gpu.device, pool)
-    finally:
-        stream.wait_stream(gpu.capture_stream)
-    return graph, result
-
-
-def _end(graph: torch.cuda.CUDAGraph, device: torch.device, pool: Any) -> None:
-    try:
-        graph.capture_end()
-    except RuntimeError:
-        compat.release_pool(device, pool)
-        graph.reset()
-        _BROKEN_GRAPHS.append(graph)
-        raise
+            record(torch.cuda.graph_pool_handle())
+        record(_WORKSPACE_GRAPHS[gpu].pool())

@@ -44,6 +44,7 @@ from .._torch_compat import advance_versions
 from . import call_step, capture, exchange, gradient_buffers, loans, shared_gpu
 from .exchange import Outcome
 from .memory import Demand, MemoryClient, Pool, as_unowned
+from .recording import Program
 from .timeline import Timeline
 
 # Graphs that are invalidated this often with no replay in between are not going to settle.
@@ -88,7 +89,7 @@ class _KeyInfo:
 
 
 class _Graph(NamedTuple):
-    cuda: torch.cuda.CUDAGraph
+    program: Program
     inputs: list[Tensor]
     outcome: Outcome
     effects: Effects
@@ -220,7 +221,7 @@ class Replayer:
         if mode == AS_REPLAY:
             self._feed(graph.inputs, call, stream)
         cache.before_launch()
-        graph.cuda.replay()
+        graph.program.replay({})
         cache.mark(_core.DISPATCH)
         cache.after_launch()
         if graph.effects and mode == AS_REPLAY:
@@ -415,8 +416,13 @@ class Replayer:
             self._feed(inputs, call, stream)
             loan.open()
             with host_effects.capturing(review.effects, copier) as review.actions:
-                cuda_graph, outcome = capture.capture(
-                    self._gpu, pool, body, audit, tracked.parameters, unguarded
+                program, outcome = capture.capture(
+                    self._gpu,
+                    pool,
+                    lambda recording: recording.program(body),
+                    audit,
+                    tracked.parameters,
+                    unguarded,
                 )
         except BaseException as error:
             tracked.apply([(index, new, old) for index, old, new in tracked.effects(flags)])
@@ -430,9 +436,7 @@ class Replayer:
         pool.note_capture(self._client, demand)
         outcome = outcome._replace(leaves=[as_unowned(leaf) for leaf in outcome.leaves])
         effects = tracked.effects(flags)
-        graph = _Graph(
-            cuda_graph, inputs, outcome, effects, audit, weakref.ref(review), pool, stored
-        )
+        graph = _Graph(program, inputs, outcome, effects, audit, weakref.ref(review), pool, stored)
         cache.captured(graph)
         return graph
 
