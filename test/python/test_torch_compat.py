@@ -497,7 +497,7 @@ def private_uses(source):
     """The private names, source paths and comparisons of versions in a module."""
     for node in ast.walk(ast.parse(source)):
         names = []
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
             names = [node.attr]
         elif isinstance(node, ast.keyword) and node.arg:
             names = [node.arg]

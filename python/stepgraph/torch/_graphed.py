@@ -14,6 +14,7 @@ from ._key.arguments import AmbientKey, Call
 from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, TrackedState
 from ._runtime import shared_gpu
 from ._runtime.replayer import Limits, Replayer
+from ._runtime.step_replayer import StepReplayer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -139,7 +140,7 @@ class Graphed(Generic[P, R]):
 
     def _move_to(self, device: torch.device) -> None:
         if shared_gpu.is_gpu(device):
-            self._runner = Replayer(self._tracked, self._ambient, device, self._limits)
+            self._runner = StepReplayer(self._tracked, self._ambient, device, self._limits)
         else:
             self._tracked.refresh()
             self._runner = _HostRunner(self._tracked, self._ambient, self._limits)

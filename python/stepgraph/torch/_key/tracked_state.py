@@ -125,6 +125,9 @@ class TrackedState:
         alone = len(self.models) == 1
         return [("model" if alone else f"model[{i}]", each) for i, each in enumerate(self.models)]
 
+    def flags(self) -> bytes:
+        return self.watch.flags()
+
     def changes(self) -> list[str]:
         return self._watcher.changes()
 

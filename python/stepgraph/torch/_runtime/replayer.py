@@ -10,17 +10,21 @@ watched, until two agree. A ready key's call is captured, which runs nothing, an
 Dropping a graph, as for its memory, makes the key ready again. A key that has failed raises or
 falls back, and one that is too large runs eagerly, until `invalidate` makes all keys cold.
 
+What an eager call, a capture and a replay are is left to a subclass: one is for a whole step, and
+the other for a module's two passes.
+
 Each `cache.mark` gives the time since the last to a phase of the ledger (step_timer.h).
 """
 
+import abc
 import contextlib
 import math
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -32,27 +36,27 @@ from ..._frameworks import torch_compilations
 from ..._host_state import effects as host_effects
 from ..._host_state.footprint import Finding
 from ..._host_state.review import Review
-from .._audit import source_location, unsupported
+from .._audit import unsupported
 from .._audit.audit import DETACHED, Audit
 from .._audit.hazards import Hazards
 from .._audit.host_audit import Conclusion, HostAudit, explain_unsettled
-from .._audit.interception import waits_reported
 from .._key.arguments import AmbientKey, Call
 from .._key.sharing import Sharing
-from .._key.tracked_state import GRADIENT_ELSEWHERE, Effects, TrackedState
+from .._key.tracked_state import Effects, TrackedState
 from .._torch_compat import advance_versions
-from . import call_step, capture, exchange, gradient_buffers, loans, shared_gpu
+from . import capture, loans, shared_gpu
 from .exchange import Outcome
 from .memory import Demand, MemoryClient, Pool, as_unowned
-from .recording import Program
+from .recording import Memo, Program, Recording
 from .timeline import Timeline
+
+T = TypeVar("T")
 
 # Graphs that are invalidated this often with no replay in between are not going to settle.
 _DROPS_BEFORE_WARNING = 8
-_ELSEWHERE = bytes(flag for flag in range(8) if flag & GRADIENT_ELSEWHERE)
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
 _NOTHING = Conclusion([], [], "")
-_NO_ROOM = "its capture ran out of memory"
+NO_ROOM = "its capture ran out of memory"
 _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
     "that names no stream, is missing from the graph."
@@ -75,7 +79,7 @@ class Limits(NamedTuple):
 
 
 @dataclass(slots=True)
-class _KeyInfo:
+class KeyInfo:
     """What Python knows of a key, beside its state in the policy."""
 
     key: _core.Key
@@ -85,13 +89,19 @@ class _KeyInfo:
     audit: Audit = field(default_factory=Audit)
     need: float = math.inf  # The most bytes that its eager steps take, once one has been measured.
     eager_reason: str = ""  # What tracing has found that a replay cannot repeat.
-    needs_loan: bool = False  # Its capture ran out of memory with the device to itself.
+    own: Any = None  # What the subclass knows of it.
 
 
-class _Graph(NamedTuple):
+class Captured(NamedTuple):
     program: Program
     inputs: list[Tensor]
-    outcome: Outcome
+    outcome: Any  # From which the subclass makes a replay's result.
+
+
+class Graph(NamedTuple):
+    program: Program
+    inputs: list[Tensor]
+    outcome: Any
     effects: Effects
     audit: Audit
     review: "weakref.ref[Review]"  # Weak, for the reason that `HostAudit.reviews` gives.
@@ -99,7 +109,15 @@ class _Graph(NamedTuple):
     stored: list[Tensor]  # Those that the step keeps outside itself.
 
 
-class Replayer:
+class EagerCall(NamedTuple):
+    result: Any
+    hazards: Hazards | None = None  # These two are there if it was audited.
+    outcome: Outcome | None = None
+
+
+class Replayer(abc.ABC):
+    SUBJECT = "the step"
+
     def __init__(
         self, tracked: TrackedState, ambient: AmbientKey, device: torch.device, limits: Limits
     ) -> None:
@@ -119,17 +137,33 @@ class Replayer:
         self._host = HostAudit(tracked, ambient, limits.excused)
         self._strict = limits.strict
         self._fall_back = limits.fall_back
+        self._findings_raise = limits.strict
         self._owner = id((tracked.models or tracked.optimizers or [self])[0])
         self._client = MemoryClient(self.cache.drop_graphs)
         weakref.finalize(self._client, self._gpu.memory.shrink).atexit = False
         self._profiled = _core.under_profiler()
-        self._infos: dict[Hashable, _KeyInfo] = {}
+        self._infos: dict[Hashable, KeyInfo] = {}
         self._sharings: dict[Hashable, Sharing] = {}  # By kind of call.
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
-        self._flags_in_order = b""  # The latest by which every gradient was in its buffer.
         self._drops = 0
         self._warned: set[Hashable] = set()
         tracked.hyperparameters.review(device)
+
+    @abc.abstractmethod
+    def _call_eagerly(
+        self, call: Call, info: KeyInfo, audit: Audit, mode: int, stream: torch.cuda.Stream
+    ) -> EagerCall:
+        """Make the call without a graph. If `_is_audited(mode)`, watch it for hazards."""
+
+    @abc.abstractmethod
+    def _capture(
+        self, call: Call, info: KeyInfo, flags: bytes, stream: torch.cuda.Stream
+    ) -> Graph | None:
+        """Capture the call through `_graph_of`. Returns None if it is to run eagerly instead."""
+
+    @abc.abstractmethod
+    def _replay(self, graph: Graph, call: Call, mode: int, stream: torch.cuda.Stream) -> Any:
+        """Feed the graph, `_launch` it, and return the call's result."""
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._gpu.lock:
@@ -190,7 +224,7 @@ class Replayer:
         flags = self._notice_changes()
         call = Call(args, kwargs)
         now, guards = self._host.ambient_now(call, self._device_type), self._host.guards
-        state = flags, now, guards.key() if guards.keyed else ()
+        state = flags, now, self._more_fields(call)
         info = self._infos.get((call.key, state)) or self._register_key(call, state)
         if arranged := call.arranged(info.sharing):
             call = arranged
@@ -201,55 +235,58 @@ class Replayer:
             mode = self._put_off(info)
         elif review and review.untried and not all(guard.holds() for guard in review.untried):
             mode = AS_AUDIT  # To see whether the user's key does speak for them.
+        if mode == AS_CAPTURE:
+            mode = self._may_capture(info)
         if info.refusal and mode != AS_EAGER and not cache.graphs_off:
             cache.failed(info.refusal)
             if not self._fall_back:
                 raise _core.Error(info.refusal)
             mode = AS_EAGER
         if mode == AS_CAPTURE:
-            mode = self._may_capture(info)
-        if mode == AS_CAPTURE:
             with self._range("capture"):
                 graph = self._capture(call, info, flags, stream)
-            mode, review = (AS_CAPTURE, graph.review()) if graph else (AS_EAGER, None)
+            mode = AS_CAPTURE if graph else AS_EAGER
         if mode not in (AS_REPLAY, AS_CAPTURE):
             audit = graph.audit if mode == AS_AUDIT else info.audit
             del graph, review  # Its memory may be needed.
             with self._range("warmup" if mode == AS_WARMUP else "eager"):
                 return self._run_eagerly(call, info, audit, mode, stream)
 
-        if mode == AS_REPLAY:
-            self._feed(graph.inputs, call, stream)
-        cache.before_launch()
-        graph.program.replay({})
-        cache.mark(_core.DISPATCH)
-        cache.after_launch()
-        if graph.effects and mode == AS_REPLAY:
-            self._tracked.apply(graph.effects)
-        for action in review.actions if review else ():
-            action()
-        advance_versions(graph.audit.version_handles)
-        self._tracked.hyperparameters.updates += graph.outcome.updates
-        result = exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
+        result = self._replay(graph, call, mode, stream)
         self._drops = guards.new_values = 0
         self._client.replays += 1
         cache.end(mode)
         return result
 
-    def _put_off(self, info: _KeyInfo) -> int:
+    def _launch(self, graph: Graph, memo: Memo) -> None:
+        """Replay a graph that has been fed, and repeat what its Python did."""
+        cache = self.cache
+        review = graph.review()
+        cache.before_launch()
+        graph.program.replay(memo)
+        cache.mark(_core.DISPATCH)
+        cache.after_launch()
+        if graph.effects:
+            self._tracked.apply(graph.effects)
+        for action in review.actions if review else ():
+            action()
+        advance_versions(graph.audit.version_handles)
+
+    def _put_off(self, info: KeyInfo) -> int:
         """The call runs eagerly, for the sake of the step's Python state."""
         unsettled = self._host.guards.unsettled
         reason = explain_unsettled(unsettled) if unsettled else info.eager_reason
-        if self._strict:
-            raise _core.Error(f"the step is strict, and cannot be replayed: {reason}")
+        if self._findings_raise:
+            strict = " is strict, and" * self._strict
+            raise _core.Error(f"{self.SUBJECT}{strict} cannot be replayed: {reason}")
         if unsettled:
             self._warn(reason, cause=unsettled.name)
         else:
-            self._warn(f"the step will run eagerly: {reason}")
+            self._warn(f"{self.SUBJECT} will run eagerly: {reason}")
         self.cache.put_off(reason)
         return AS_EAGER
 
-    def _may_capture(self, info: _KeyInfo) -> int:
+    def _may_capture(self, info: KeyInfo) -> int:
         """Tell the policy of anything that stands in a capture's way, and return the new mode."""
         if not info.audit.allows_capture():  # The thread is new, or `_infos` forgot the audit.
             self.cache.audit_lapsed()
@@ -269,29 +306,27 @@ class Replayer:
             self.invalidate(f"{broken.label} changed", broken.finding(""))
         elif tracked.hyperparameters.live and (name := tracked.hyperparameters.upload()):
             self.invalidate(f'param_groups["{name}"] changed to or from 0')
-        flags = tracked.watch.flags()
-        if flags is not self._flags_in_order:
-            if len(flags.translate(None, _ELSEWHERE)) == len(flags):
-                self._flags_in_order = flags
-            else:
-                gradient_buffers.gather(tracked.parameters, from_outside=True)
-                flags = tracked.watch.flags()
-        if tracked.buffer_move.happened:
-            tracked.buffer_move.happened = False
-            if self._infos:
-                self.invalidate("a .grad was moved into or out of a flat buffer")
+        flags = self._flags()
         if self._freed:
             self.invalidate("a tensor that it uses was freed or replaced")
-            flags = tracked.watch.flags()
+            flags = tracked.flags()
         return flags
 
-    def _register_key(self, call: Call, state: tuple[bytes, Any, Any]) -> _KeyInfo:
-        """`state` has the flags, the ambient key, and the values of Python state in the key."""
+    def _flags(self) -> bytes:
+        return self._tracked.flags()
+
+    def _more_fields(self, call: Call) -> tuple[tuple[str, str], ...]:
+        """The fields of the call's key that its arguments, flags and modes do not give."""
+        guards = self._host.guards
+        return guards.key() if guards.keyed else ()
+
+    def _register_key(self, call: Call, state: tuple[bytes, Any, Any]) -> KeyInfo:
+        """`state` has the flags, the ambient key, and `_more_fields`."""
         key = self._tracked.key(call, *state)
         kind = (call.kind(), *state[:2])
         sharing = self._sharings.get(kind) or Sharing(self._tracked, self.device)
         _keys.remember(self._sharings, kind, sharing)
-        info = _KeyInfo(key, call.refusal(self._tracked.function), kind, sharing)
+        info = KeyInfo(key, call.refusal(self._tracked.function), kind, sharing)
         return _keys.remember(self._infos, (call.key, state), info)
 
     def _feed(self, buffers: list[Tensor], call: Call, stream: torch.cuda.Stream) -> None:
@@ -303,40 +338,27 @@ class Replayer:
         self.cache.mark(_core.FEED)
 
     def _run_eagerly(
-        self, call: Call, info: _KeyInfo, audit: Audit, mode: int, stream: torch.cuda.Stream
+        self, call: Call, info: KeyInfo, audit: Audit, mode: int, stream: torch.cuda.Stream
     ) -> Any:
         cache, tracked = self.cache, self._tracked
-        for_capture = mode != AS_EAGER and not cache.graphs_off
-        audited = mode == AS_AUDIT or (mode == AS_WARMUP and cache.is_auditing)
-        self._host.audit_may_follow = for_capture
+        self._host.audit_may_follow = mode != AS_EAGER and not cache.graphs_off
         compiled_before = torch_compilations()
-        with self._room_for(call, info, mode):
-            inputs = exchange.buffers_for(call, self.device, in_place=True)
-            self._feed(inputs, call, stream)
-            hazards = Hazards(tracked, self.device, inputs, for_check=False) if audited else None
-            cache.before_launch()
-            # The audit's modes turn some fast paths off, so only other warm-ups show their waits.
-            waits = waits_reported(self.device, lambda: audit.waits_at.add(source_location.here()))
-            with waits if for_capture and not audited else contextlib.nullcontext():
-                outcome = call_step.run(tracked, call, inputs, hazards, adapt=for_capture)
-        cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
-        cache.after_launch()
-        tracked.hyperparameters.updates += outcome.updates
-        result = exchange.deliver(call, inputs, outcome.written, outcome)
-        info.sharing.learn(call.arguments, outcome.changes_arguments(), hazards)
+        result, hazards, outcome = self._call_eagerly(call, info, audit, mode, stream)
         cache.mark(_core.OTHER)
         doubt = cache.replays_in_doubt()
-        problems, findings, restart = self._review(audit, hazards, outcome) if hazards else _NOTHING
+        problems, findings, restart = (
+            self._review(audit, hazards, outcome) if hazards and outcome else _NOTHING
+        )
         # After a call that compiled, the next may compile again, which a capture must not.
         if compiled_before == torch_compilations() or cache.graphs_off:
             cache.warmed()
         audit.threads.add(threading.get_ident())
         if tracked.watch.changes():
             tracked.refresh()
-        cache.mark(_core.AUDIT if audited else _core.OTHER)
-        if problems or (findings and self._strict):
+        cache.mark(_core.AUDIT if hazards else _core.OTHER)
+        if problems or (findings and self._findings_raise):
             problems += findings + [doubt] * bool(doubt)
-            cache.failed("the step cannot be replayed: " + "\n".join(problems))
+            cache.failed(f"{self.SUBJECT} cannot be replayed: " + "\n".join(problems))
         elif findings:
             more = f". stepgraph.torch.check lists {len(findings) - 1} more" * (len(findings) > 1)
             info.eager_reason = findings[0] + more + f". {doubt}" * bool(doubt)
@@ -347,30 +369,12 @@ class Replayer:
             self.invalidate(restart or "the step's use of Python state changed")
         cache.end(AS_WARMUP if mode == AS_WARMUP else AS_EAGER)
         if problems and not self._fall_back:
-            heading = "the step cannot be replayed. This call ran eagerly, and is complete."
+            heading = f"{self.SUBJECT} cannot be replayed. This call ran eagerly, and is complete."
             raise _core.Error("\n".join([heading, *problems]))
         return result
 
-    @contextlib.contextmanager
-    def _room_for(self, call: Call, info: _KeyInfo, mode: int) -> Iterator[None]:
-        """Make room for an eager step, and learn from a warm-up how much the next will take."""
-        memory, shapes = self._gpu.memory, [tuple(x.shape) for x in call.arguments]
-        measured = mode == AS_WARMUP and not self.cache.graphs_off
-        need = info.need if info.need < math.inf else self._client.estimate(info.kind, shapes)
-        is_larger = measured and not self._client.has_seen_larger(info.kind, shapes)
-        loan = loans.EagerLoan(self._tracked.parameters, self.device)
-        memory.before_eager_step(
-            self._client, max(need, loan.owed), lendable=loan.available, warmup=measured
-        )
-        with loan.open(memory.has_no_graphs):
-            if is_larger:
-                memory.empty_cache()
-            yield
-        if measured:
-            # PyTorch's cache holds what this step took, and perhaps what a larger one did.
-            taken = memory.cached() + loan.used
-            info.need = taken if is_larger else min(need, taken)
-            self._client.note_need(info.kind, shapes, info.need)
+    def _is_audited(self, mode: int) -> bool:
+        return mode == AS_AUDIT or (mode == AS_WARMUP and self.cache.is_auditing)
 
     def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> Conclusion:
         conclusion = self._host.review(audit, hazards, outcome)
@@ -384,17 +388,13 @@ class Replayer:
             audit.outside = [weakref.ref(s, self._freed.append) for s in storages if s is not None]
         return conclusion
 
-    def _capture(
-        self, call: Call, info: _KeyInfo, flags: bytes, stream: torch.cuda.Stream
-    ) -> _Graph | None:
-        """Capture the call and feed its inputs. Returns None if it is to run eagerly instead."""
-        cache, tracked, memory, audit = self.cache, self._tracked, self._gpu.memory, info.audit
+    def _graph_of(
+        self, call: Call, info: KeyInfo, flags: bytes, record: Callable[[Pool], Captured]
+    ) -> Graph | None:
+        """Find a pool, have `record` capture in it, and hand the graph to the policy."""
+        cache, tracked, audit = self.cache, self._tracked, info.audit
         demand = Demand(info.need, sum(x.nbytes for x in call.tensors))
-        if info.needs_loan:
-            memory.make_room("a capture needs the memory of the gradients")
-        loan = loans.CaptureLoan(tracked.parameters, audit, wanted=info.needs_loan)
-        pool = memory.pool_for(self._owner, self._client, demand)
-        inputs: list[Tensor] = []
+        pool = self._gpu.memory.pool_for(self._owner, self._client, demand)
         stored: list[Tensor] = []
         review = self._host.reviews[audit]
 
@@ -403,55 +403,34 @@ class Replayer:
             source = weakref.proxy(stored[-1])  # It must go with the graph, to free the pool.
             return lambda: source.clone()
 
-        def body() -> Outcome:
-            outcome = call_step.run(tracked, call, inputs)
-            cache.mark(_core.RECORD)
-            return outcome
-
-        def unguarded(reason: str) -> None:
-            (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
-
         try:
-            inputs += (pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
-            self._feed(inputs, call, stream)
-            loan.open()
             with host_effects.capturing(review.effects, copier) as review.actions:
-                program, outcome = capture.capture(
-                    self._gpu,
-                    pool,
-                    lambda recording: recording.program(body),
-                    audit,
-                    tracked.parameters,
-                    unguarded,
-                )
+                captured = record(pool)
         except BaseException as error:
             tracked.apply([(index, new, old) for index, old, new in tracked.effects(flags)])
-            inputs.clear()
-            try:
-                self._recover(error, info, pool)
-            finally:
-                loan.cancel()
+            self._recover(error, info, pool)
             return None
         cache.mark(_core.INSTANTIATE)
         pool.note_capture(self._client, demand)
-        outcome = outcome._replace(leaves=[as_unowned(leaf) for leaf in outcome.leaves])
-        effects = tracked.effects(flags)
-        graph = _Graph(program, inputs, outcome, effects, audit, weakref.ref(review), pool, stored)
+        graph = Graph(*captured, tracked.effects(flags), audit, weakref.ref(review), pool, stored)
         cache.captured(graph)
         return graph
 
-    def _recover(self, error: BaseException, info: _KeyInfo, pool: Pool) -> None:
+    def _record(self, pool: Pool, audit: Audit, body: Callable[[Recording], T]) -> T:
+        def unguarded(reason: str) -> None:
+            (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
+
+        return capture.capture(self._gpu, pool, body, audit, self._tracked.parameters, unguarded)
+
+    def _recover(self, error: BaseException, info: KeyInfo, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
         memory = self._gpu.memory
         traceback.clear_frames(error.__traceback__)  # They hold tensors of the pool.
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
             if not memory.make_room("a capture needs its memory"):
-                if info.needs_loan or not loans.remade(self._tracked.parameters, info.audit):
-                    self.cache.too_large(_NO_ROOM)
-                    self._warn(f"this key will run eagerly: {_NO_ROOM}")
-                info.needs_loan = True
-            self.cache.put_off(_NO_ROOM)
+                self._does_not_fit(info, NO_ROOM)
+            self.cache.put_off(NO_ROOM)
             return
         memory.abandon(pool)
         if not isinstance(error, RuntimeError):
@@ -460,6 +439,11 @@ class Replayer:
         self.cache.failed(message)
         if not self._fall_back:
             raise _core.Error(message) from error
+
+    def _does_not_fit(self, info: KeyInfo, reason: str) -> None:
+        """The key's graph has had the device to itself."""
+        self.cache.too_large(reason)
+        self._warn(f"this key will run eagerly: {reason}")
 
     def _range(self, name: str) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.nvtx.range(name) if self._profiled else contextlib.nullcontext()
