@@ -1,17 +1,20 @@
 """Every private name, source path and message of PyTorch's that the package relies on.
 
-Any release may change these, so no other module names one, and test_torch_compat.py shows what each
-does. They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless it names versions.
+Any release may change these, so no other module names one, and each has a test of what it does.
+They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless it names versions.
 """
 
+import collections
 import contextlib
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import torch
 import torch.utils._device
 import torch.utils._pytree
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._core import hide_from_collector
@@ -33,6 +36,15 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 subclasses_disabled = torch._C.DisableTorchFunctionSubclass
 PYTREE_NODES = torch.utils._pytree.SUPPORTED_NODES  # How to take each registered class apart.
 
+# Autograd. The first two are about the backward pass that is running, whose number is else -1.
+backward_pass_number = torch._C._current_graph_task_id
+backward_retains_graph = torch._C._autograd._get_current_graph_task_keep_graph
+GRADIENT_HOOKS = TENSOR_HOOKS[0]  # Those of `register_hook`.
+
+# What a call runs under. The callback is None or False, except within a compiled function.
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+compiler_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
 # Ops, and the names of ops.
 OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator
 arguments_of = attrgetter("_schema.arguments")
@@ -51,6 +63,7 @@ foreach_sub, foreach_copy_ = torch._foreach_sub, torch._foreach_copy_
 # Attributes of a module.
 PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
 FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 COMPILED_CALL = "_compiled_call_impl"  # What module.compile() makes.
 DERIVED_FROM = ("_orig", "_g")  # Suffixes of the parameters of pruning, spectral and weight norm.
 
@@ -107,6 +120,34 @@ GENERATOR_ERROR = "CUDAGeneratorImpl"  # 2.6: a generator cannot be saved or see
 
 class DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True  # 2.6 ignores it.
+
+
+def is_under_transform() -> bool:
+    """Whether torch.func, forward-mode differentiation or torch.jit.trace is at work."""
+    functional = torch._C._are_functorch_transforms_active()
+    return functional or forward_ad._current_level >= 0 or torch._C._is_tracing()
+
+
+def hooks_saved_tensors() -> bool:
+    """Whether autograd hands what it saves to hooks, as within a checkpoint."""
+    if torch._C._autograd._saved_tensors_hooks_get_disabled_error_message() is not None:
+        return False
+    try:  # 2.6 has no more direct way to ask.
+        torch._C._autograd._saved_tensors_hooks_disable("")
+    except RuntimeError:
+        return True
+    finally:
+        torch._C._autograd._saved_tensors_hooks_enable()
+    return False
+
+
+def gradient_hooks_of(result: Any) -> dict[int, Any]:
+    """The table into which `register_hook` will put the hooks of a tensor that is no leaf."""
+    if result._backward_hooks is None:
+        result._backward_hooks = collections.OrderedDict()
+        result.grad_fn._register_hook_dict(result)
+    table: dict[int, Any] = result._backward_hooks
+    return table
 
 
 def default_device() -> torch.device | None:

@@ -1,0 +1,1 @@
+"""The private names of PyTorch that the package relies on."""

@@ -1,0 +1,71 @@
+"""The private names by which a call learns what it runs under, and what autograd is doing."""
+
+import torch
+from stepgraph.torch import _torch_compat as compat
+from support import Quiet, on_stand_in
+from torch import nn
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
+
+
+class BackwardPasses(Quiet):
+    def test_each_has_a_number_and_says_whether_it_retains_the_graph(self):
+        x, seen = torch.ones(1, requires_grad=True), []
+        x.register_hook(
+            lambda _: seen.append((compat.backward_pass_number(), compat.backward_retains_graph()))
+        )
+        x.sum().backward(retain_graph=True)
+        x.sum().backward()
+        (first, retained), (second, freed) = seen
+        self.assertEqual((compat.backward_pass_number(), retained, freed), (-1, True, False))
+        self.assertEqual(len({first, second, -1}), 3)
+
+    def test_the_hooks_of_tensors(self):
+        x, calls = torch.ones(1, requires_grad=True), []
+        table = compat.gradient_hooks_of(y := x * 2)
+        self.assertFalse(table)
+        y.register_hook(calls.append)
+        y.backward()
+        self.assertEqual((list(table.values()), len(calls)), ([calls.append], 1))
+        self.assertIs(getattr(y, compat.GRADIENT_HOOKS), table)
+
+    def test_the_hooks_of_modules(self):
+        layer = nn.ReLU()
+        layer.register_full_backward_hook(print)
+        layer.register_full_backward_pre_hook(print)
+        self.assertEqual([len(getattr(layer, name)) for name in compat.BACKWARD_HOOKS], [1, 1])
+
+
+class Surroundings(Quiet):
+    def test_a_checkpoint(self):
+        seen = [compat.hooks_saved_tensors()]
+        x = torch.ones(1, requires_grad=True)
+        checkpoint(lambda x: seen.append(compat.hooks_saved_tensors()), x, use_reentrant=False)
+        with torch.autograd.graph.disable_saved_tensors_hooks("off"):
+            seen.append(compat.hooks_saved_tensors())
+            with self.assertRaisesRegex(RuntimeError, "off"), torch.autograd.graph.save_on_cpu():
+                pass
+        self.assertEqual(seen, [False, True, False])
+
+    def test_transforms(self):
+        seen = [compat.is_under_transform()]
+        torch.vmap(lambda x: seen.append(compat.is_under_transform()) or x)(torch.ones(1))
+        with forward_ad.dual_level():
+            seen.append(compat.is_under_transform())
+        self.assertEqual(seen, [False, True, True])
+
+    def test_dispatch_modes(self):
+        before = compat.dispatch_mode_count()
+        with FlopCounterMode(display=False):
+            self.assertEqual(compat.dispatch_mode_count(), before + 1)
+
+    @on_stand_in
+    def test_the_compiler(self):
+        def skipped(x):
+            return compat.compiler_callback()
+
+        self.addCleanup(torch.compiler.reset)
+        self.assertIn(compat.compiler_callback(), (None, False))
+        torch._dynamo.eval_frame.skip_code(skipped.__code__)
+        self.assertNotIn(torch.compile(skipped, backend="eager")(1), (None, False))
