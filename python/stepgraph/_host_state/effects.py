@@ -149,6 +149,15 @@ def effect_of(touch: Touch, footprint: Footprint, tensors: list[Any]) -> Effect:
     return Effect(kind, touch.place, tuple(_outline(x, footprint, tensors) for x in values))
 
 
+def stored_tensors(footprint: Footprint) -> Iterator[tuple[Touch, Any]]:
+    """The tensors that a call made and left in a place outside it."""
+    for touch in footprint.changes():
+        tensors: list[Any] = []
+        if touch.place.can_be_stored:
+            effect_of(touch, footprint, tensors)
+        yield from ((touch, tensor) for tensor in tensors)
+
+
 def _maker(outline: Outline, captured: object, copier: Copier) -> Callable[[], object]:
     if outline.is_constant():
         return lambda: outline.leaves[0]

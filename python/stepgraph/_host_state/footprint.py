@@ -20,7 +20,7 @@ from . import places
 from .closures import Closures
 from .escaped import Escaped
 from .places import CONTAINERS, Place
-from .values import UNKNOWN, OneOf, is_a, is_plain, is_plain_class, is_tensor_class
+from .values import UNKNOWN, OneOf, is_a, is_plain, is_plain_class, is_tensor_class, same
 
 Line = tuple[str, int]  # A file, and a line in it.
 Position = tuple[Line | None, Line | None]  # The user's innermost line, and a library's below it.
@@ -237,6 +237,16 @@ class Footprint:
                     self.use(item)
                 elif not is_tensor_class(type(item)):
                     self.escaped.add(item)
+
+    def changes(self) -> list[Touch]:
+        """The places that hold another value now than when the call first came to them."""
+        return [t for t in self.touches.values() if not same(t.before, t.place.get())]
+
+    def undo(self) -> None:
+        """Take back all that can be, once the call has returned."""
+        for touch in reversed(self.changes()):
+            if touch.place.can_be_stored:
+                touch.place.put(touch.before)
 
     def end(self) -> None:
         """The call has returned."""

@@ -53,7 +53,7 @@ class Guards:
         self._watch = Watch()
         self._guards: list[Guard] = []
         self._guarded: set[Hashable] = set()
-        self._read_by_key: dict[Hashable, Place] = {}
+        self._read_by_key: dict[Hashable, Guard] = {}
 
     def add(self, guard: Guard) -> None:
         """Its value must be the place's present one."""
@@ -75,6 +75,20 @@ class Guards:
         if not broken:  # Such as an equal value, or a size where only emptiness matters.
             self._watch.accept()
         return broken[0] if broken else None
+
+    def changed(self) -> Guard | None:
+        """Like `broken`, but it draws no conclusion."""
+        guards = (self._guards[number] for number in self._watch.changes())
+        return next((guard for guard in guards if not guard.holds()), None)
+
+    def in_key(self) -> list[Guard]:
+        """Guards, at their present values, of the places that a key speaks for."""
+        guards = [*(guard for guard, _ in self.keyed.values()), *self._read_by_key.values()]
+        return [guard._replace(value=guard.place.get()) for guard in guards]
+
+    def fixed(self) -> list[Guard]:
+        """The guards of the graphs that there are now. The list grows until those are gone."""
+        return self._guards
 
     def join_key(self, guard: Guard) -> None:
         self.keyed.setdefault(guard.identity(), (guard, set()))
@@ -102,7 +116,7 @@ class Guards:
         """The user's own key speaks for the plain values that it reads."""
         for identity, touch in footprint.touches.items():
             if touch.reads and is_plain(touch.before):
-                self._read_by_key[identity] = touch.place
+                self._read_by_key[identity] = Guard.of(touch, None)
 
     def is_read_by_key(self, identity: Hashable) -> bool:
         return identity in self._read_by_key and identity not in self.keyed

@@ -1,7 +1,7 @@
 """Traces a PyTorch step's use of Python state, and leaves out what the wrapper sees to itself."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,10 @@ from .._key.tracked_state import TrackedState
 from .._undo import is_replaced
 from . import native_state
 
+T = TypeVar("T")
+
+_MODULE_ENTRY = "stepgraph.torch._graphed_module"
+
 values.declare(
     plain=(torch.dtype, torch.device, torch.memory_format),
     tensor=Tensor,
@@ -27,6 +31,8 @@ values.declare(
 def _role_of(module: str, function: str) -> Role | None:
     if module == torch.cuda.CUDAGraph.__module__:  # Its state is the capture's, and not the step's.
         return Role.OURS
+    if module == _MODULE_ENTRY and function in ("__call__", "__wrapped__"):
+        return Role.STEP  # These lead on to a graphed module's own forward pass.
     if module.startswith("stepgraph."):
         return Role.RELAY if function == "__torch_function__" else None
     if module.partition(".")[0] != "torch":
@@ -58,6 +64,16 @@ class HostTrace:
             self._function, args, kwargs, self._roots(), framework
         )
         return result
+
+    def aside(
+        self, function: Callable[..., T], /, *args: Any, **kwargs: Any
+    ) -> tuple[T, Footprint]:
+        """Trace other code apart from the call, during it or after it, with what that has found."""
+        known = self.footprint.outside.values() if self.footprint else ()
+        roots = [*self._roots(), *((name, value) for value, name in known)]
+        return tracer.trace(
+            function, args, kwargs, roots, tracer.Framework(_role_of, self._is_managed)
+        )
 
     def take(self, was_used: Callable[[Tensor], bool]) -> Footprint:
         """Hand the footprint over, with the places in PyTorch's C++ that ops depend on."""
