@@ -125,12 +125,21 @@ def split(value: Any) -> Parts | None:
     return None
 
 
-def flatten(value: object, leaves: list[Any], whole: Container[int] = ()) -> Node | None:
+def flatten(
+    value: object,
+    leaves: list[Any],
+    whole: Container[int] = (),
+    is_record: Callable[[object], bool] | None = None,
+) -> Node | None:
     """Append the value's leaves to `leaves`, and return its structure, or None for a leaf.
 
-    A container whose id is in `whole` counts as a leaf, unless it is the value itself.
+    A container whose id is in `whole` counts as a leaf, unless it is the value itself. Any other
+    object is taken apart by its attributes if `is_record` says so.
     """
-    if (parts := split(value)) is None:
+    parts = split(value)
+    if parts is None and is_record and is_record(value):
+        parts = _split_record(list(attributes := _attributes_of(value)), attributes)
+    if parts is None:
         leaves.append(value)
         return None
     children: list[Node | None] = []
@@ -139,7 +148,7 @@ def flatten(value: object, leaves: list[Any], whole: Container[int] = ()) -> Nod
             leaves.append(child)
             children.append(None)
         else:
-            children.append(flatten(child, leaves, whole))
+            children.append(flatten(child, leaves, whole, is_record))
     return Node(type(value), parts.names, tuple(children), parts.join, parts.context)
 
 
