@@ -106,19 +106,18 @@ class Router(DispatchMode):
         recorder = device.capture.recorder
         recorded = len(recorder.ops)
         result = recorder.__torch_dispatch__(func, types, args, kwargs)
-        for op in recorder.ops[recorded:]:
-            device.capture.memory += filter(
-                lambda storage: storage is not None,
-                (recorder.storages[block]() for _, block in op.made),
-            )
+        made = (recorder.storages[b]() for op in recorder.ops[recorded:] for _, b in op.made)
+        device.capture.memory += (x for x in made if x is not None and x.device.type == "cpu")
         if func.__name__.startswith(ALLOCATIONS):
             del recorder.ops[recorded:]
             result.zero_()  # The capture computes with it, and may take it for indices.
         return result
 
 
-def _memory_of(pool):
-    return [x for graph in list(device.graphs) if graph.pool_id == pool for x in graph.memory]
+def _pools():
+    """By pool: all that its captures have allocated, which stays until its last graph goes."""
+    graphs = [*device.graphs, *[device.capture] * (device.capture is not None)]
+    return {graph.pool_id: graph.memory for graph in graphs}
 
 
 def _is_owned(storage):
@@ -150,7 +149,7 @@ class CUDAGraph:
         self.states = [(g, g.get_state()) for g in (torch.default_generator, *self.generators)]
         self.recorder = OpRecorder(observer=self._observe)
         self.recorder.before_write = self.undo.save
-        self.memory = []  # All that it has allocated, which stays in the pool.
+        self.memory = _pools().get(self.pool_id, [])
         if device.router is None:
             device.router = Router().__enter__()
         device.capture, device.generator_stuck = self, True
@@ -170,9 +169,10 @@ class CUDAGraph:
         recorded.observer = recorded.before_write = device.capture = None
         self.undo.restore()
         self.undo = None
-        for storage in self.memory:
-            storage.fill_(255)
-        self.safe = {id(x) for x in _memory_of(self.pool_id) + self.memory if _is_owned(x)}
+        for block, ref in recorded.storages.items():
+            if block.origin == "made" and (storage := ref()) is not None:
+                storage.fill_(255)
+        self.safe = {id(x) for x in self.memory if _is_owned(x)}
         for generator, state in self.states:
             generator.set_state(state)
         if self.broken:
@@ -192,7 +192,7 @@ class CUDAGraph:
         stream.count += 1
         device.last_stream[self.pool_id] = (stream, stream.count)
         self.recorded.replay()
-        for storage in _memory_of(self.pool_id):
+        for storage in self.memory:
             if id(storage) not in self.safe:
                 storage.fill_(255)
         device.now_ms += REPLAY_MS
@@ -245,18 +245,17 @@ def memory_allocated(device=None):
 
 def memory_snapshot():
     """Each storage of a pool is a segment of its own."""
-    graphs = [*device.graphs, *[device.capture] * (device.capture is not None)]
     return [
         {
-            "segment_pool_id": graph.pool_id,
+            "segment_pool_id": pool,
             "address": x.data_ptr(),
             "total_size": x.nbytes(),
             "blocks": [
                 {"size": x.nbytes(), "state": "active_allocated" if _is_owned(x) else "inactive"}
             ],
         }
-        for graph in graphs
-        for x in graph.memory
+        for pool, memory in _pools().items()
+        for x in memory
         if x.nbytes()
     ]
 
