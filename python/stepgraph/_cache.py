@@ -12,6 +12,7 @@ from . import _core, _frameworks
 from ._report import Report
 
 OnStep = Callable[[dict[str, Any]], object]
+_PASS_CALLS_ON = (__package__, "torch")
 
 
 class Warning(UserWarning):
@@ -73,7 +74,7 @@ def deliver_steps(cache: _core.Cache, callback: OnStep) -> None:
 def issue(messages: list[str]) -> None:
     """Warn from the line that called the step. The cache itself sees to it that none repeats."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PASS_CALLS_ON:
         frame = frame.f_back
     file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
     for message in messages:

@@ -11,7 +11,7 @@ import torch
 from .. import _cache, _core, _keys, _tree
 from .._report import Report
 from ._key.arguments import AmbientKey, Call
-from ._key.tracked_state import REQUIRES_GRAD, Models, Optimizers, TrackedState
+from ._key.tracked_state import Models, Optimizers, TrackedState
 from ._runtime import shared_gpu
 from ._runtime.replayer import Limits, Replayer
 from ._runtime.step_replayer import StepReplayer
@@ -21,7 +21,6 @@ R = TypeVar("R")
 KeyFunction = Callable[..., object] | None
 
 _CPU = torch.device("cpu")
-_WITHOUT_GRADIENTS = bytes(flag & REQUIRES_GRAD for flag in range(256))
 _NO_GPU = (
     "The step's tensors are not on a CUDA device, so it runs eagerly, without graphs, and its "
     "times are as seen from the host. stepgraph.torch.check tells whether a GPU could replay it."
@@ -33,11 +32,16 @@ vars(_MOVED).update(Circumstances=AmbientKey, Limits=Limits)
 sys.modules[_MOVED.__name__] = sys.modules["stepgraph.torch._replayer"] = _MOVED
 
 
-class _HostRunner:
+class HostRunner:
     """Calls the step as it is, and keeps the ledger."""
 
-    def __init__(self, tracked: TrackedState, ambient: AmbientKey, limits: Limits) -> None:
-        self.cache = _cache.new_cache(self, limits.name, [_NO_GPU], None, limits.for_cache())
+    def __init__(
+        self, tracked: TrackedState, ambient: AmbientKey, limits: Limits, reason: str = ""
+    ) -> None:
+        """`reason` is why, if it is not that the step's tensors are on the CPU."""
+        self.notes = {reason or _NO_GPU}
+        self.cache = _cache.new_cache(self, limits.name, self.notes, None, limits.for_cache())
+        self._reason = reason or "its tensors are not on a CUDA device"
         self._tracked = tracked
         self._ambient = ambient
         self._keys: dict[Hashable, _core.Key] = {}
@@ -46,7 +50,7 @@ class _HostRunner:
         cache, tracked = self.cache, self._tracked
         with cache:
             call = Call(args, kwargs)
-            flags = tracked.watch.flags().translate(_WITHOUT_GRADIENTS)
+            flags = tracked.modes()
             now = self._ambient.now(call, "cpu")
             if (key := self._keys.get((call.key, flags, now))) is None:
                 key = _keys.remember(
@@ -54,7 +58,7 @@ class _HostRunner:
                 )
             first = cache.launch_on_host(key)
             if first:
-                cache.explain_eager("its tensors are not on a CUDA device")
+                cache.explain_eager(self._reason)
             result = tracked.function(*args, **kwargs)
             cache.mark(_core.DISPATCH)
             cache.end_on_host(_core.AS_WARMUP if first else _core.AS_EAGER)
@@ -88,8 +92,8 @@ class Graphed(Generic[P, R]):
         return TrackedState(*self._recipe)
 
     @functools.cached_property
-    def _runner(self) -> _HostRunner | Replayer:
-        return _HostRunner(self._tracked, self._ambient, self._limits)
+    def _runner(self) -> HostRunner | Replayer:
+        return HostRunner(self._tracked, self._ambient, self._limits)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Graphed[P, R]":
         code = getattr(self._recipe[0], "__code__", None)
@@ -121,8 +125,8 @@ class Graphed(Generic[P, R]):
     def report(self) -> Report:
         """Wait for the steps in flight, and return the ledger of all calls on this device."""
         runner = self._runner
-        if isinstance(runner, _HostRunner):
-            return _cache.report_of(runner.cache, [_NO_GPU])
+        if isinstance(runner, HostRunner):
+            return _cache.report_of(runner.cache, sorted(runner.notes))
         runner.drain()
         if self._on_step:
             _cache.deliver_steps(runner.cache, self._on_step)
@@ -140,13 +144,17 @@ class Graphed(Generic[P, R]):
 
     def _move_to(self, device: torch.device) -> None:
         if shared_gpu.is_gpu(device):
-            self._runner = StepReplayer(self._tracked, self._ambient, device, self._limits)
+            self._runner = self._runner_on(device)
         else:
             self._tracked.refresh()
-            self._runner = _HostRunner(self._tracked, self._ambient, self._limits)
-            self._runner.cache.warn("the step is not on a CUDA device, so it runs eagerly")
+            subject = "the step" if self._tracked.whole_step else "the module"
+            self._runner = HostRunner(self._tracked, self._ambient, self._limits)
+            self._runner.cache.warn(f"{subject} is not on a CUDA device, so it runs eagerly")
         self._runner.cache.keep_steps(self._on_step is not None)
         self._device = device
+
+    def _runner_on(self, gpu: torch.device) -> HostRunner | Replayer:
+        return StepReplayer(self._tracked, self._ambient, gpu, self._limits)
 
 
 def device_of(args: object, kwargs: object, last: torch.device | None = None) -> torch.device:
@@ -156,6 +164,12 @@ def device_of(args: object, kwargs: object, last: torch.device | None = None) ->
     leaves: list[Any] = []
     _tree.flatten((args, kwargs), leaves)
     return next((x.device for x in leaves if isinstance(x, torch.Tensor) and x.is_cuda), _CPU)
+
+
+def require_counts(**options: int) -> None:
+    for option, limit in options.items():
+        if type(limit) is not int or not 0 < limit < 2**31:
+            raise _core.Error(f"{option} is {limit!r}, and must be a whole number from 1")
 
 
 def names_in(excuse: Iterable[str]) -> tuple[str, ...]:
@@ -232,9 +246,7 @@ def graphed(
     Raises:
         stepgraph.Error: Here or in a call, if a replay would not do what the function does.
     """
-    for option, limit in (("in_flight", in_flight), ("max_graphs", max_graphs)):
-        if type(limit) is not int or not 0 < limit < 2**31:
-            raise _core.Error(f"{option} is {limit!r}, and must be a whole number from 1")
+    require_counts(in_flight=in_flight, max_graphs=max_graphs)
     if audit not in ("once", "recurring"):
         raise _core.Error(f'audit is {audit!r}, and must be "once" or "recurring"')
     if strict and fall_back:

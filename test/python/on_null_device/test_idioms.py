@@ -1,5 +1,7 @@
 """`check` on a CPU must object to exactly what this PyTorch's CUDA code cannot capture."""
 
+from contextlib import nullcontext
+
 import numpy
 import stepgraph
 import torch
@@ -113,7 +115,12 @@ def can_be_captured(idiom):
         step(*batch)
         try:
             capture.capture(
-                gpu, Pool(), lambda r: r.program(lambda: step(*batch)), Audit(), [], print
+                gpu,
+                Pool(),
+                lambda r: r.program(lambda: step(*batch)),
+                Audit(),
+                nullcontext(),
+                print,
             )
         except RuntimeError:
             return False

@@ -62,6 +62,7 @@ class Audit:
         self.threads: set[int] = set()  # Those that ran it eagerly, and so have cuDNN's handles.
         self.calls_foreign_code = False
         self.switches_streams = False
+        self.may_draw = False  # Random numbers.
         self.scalers: list[torch.amp.GradScaler] = []
         self.passed = False  # The latest two calls that could be compared have agreed.
         self.generators: list[torch.Generator] = []
@@ -126,12 +127,13 @@ class Audit:
         self._digests, self._returned, self._drawn_from = digests, returned, drawn_from
         self.generators = [generator for generator, _ in hazards.generators]
         self.scalers = hazards.scalers
+        self.may_draw = any(op.draws for op in recorder.ops)
         self.calls_foreign_code |= hazards.calls_foreign_code
         self.switches_streams |= hazards.switches_streams
         self._changed = tracked.changes()
         self.written_inputs, self.version_handles = outcome.written, outcome.version_handles
         self.outside = [ref for b, ref in recorder.storages.items() if b.origin == "outside"]
-        if not problems:
+        if not problems and tracked.whole_step:  # Autograd keeps a forward pass's tensors.
             hazards.warnings.update(dict.fromkeys(_warnings(tracked, hazards, outcome, stored)))
         return list(map(with_remedy, problems))
 

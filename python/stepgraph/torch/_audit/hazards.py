@@ -22,7 +22,7 @@ from .._undo import replaced
 from . import source_location
 from .host_trace import HostTrace
 from .interception import calls_reported, foreign_calls_reported, pretended_capture, waits_reported
-from .op_recorder import OpRecorder, aten, tensors_in, written_by
+from .op_recorder import Observer, OpRecorder, aten, tensors_in, written_by
 from .placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
 from .unsupported import COLLECTIVE_REMEDY
 
@@ -124,8 +124,11 @@ class Hazards(TorchFunctionMode):
         self._hyperparameters = {id(value) for group in groups for value in group.values()}
         self._if_backward: tuple[str, str] | None = None  # An error only if a backward pass runs.
         self._in_one_hot = False
+        self._drawn: object = None  # The states of the host's generators, if the step drew nothing.
 
     def add_error(self, problem: str, where: str | None = None) -> None:
+        if self.recorder.unrecorded:
+            return
         where = where or source_location.here() or self.recorder.where
         version = getattr(sys.modules.get("transformers"), "__version__", "")
         if "(in transformers/" in where and version.startswith("4."):
@@ -135,10 +138,10 @@ class Hazards(TorchFunctionMode):
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         uncompiled = torch.compiler.set_stance("force_eager")  # Compiled kernels hide their inputs.
-        device, drawn = self._device, _host_generators()
+        device, self._drawn = self._device, _host_generators()
         with (
             uncompiled,
-            pretended_capture(),
+            pretended_capture(unless=lambda: bool(self.recorder.unrecorded)),
             waits_reported(device, lambda: self.add_error(self._wait_problem or UNKNOWN_WAIT)),
             # Even a switch to the current stream counts, as that is another one in a capture.
             calls_reported("set_stream", on_call=lambda: setattr(self, "switches_streams", True)),
@@ -169,8 +172,17 @@ class Hazards(TorchFunctionMode):
         if self._if_backward and self.ran_backward:
             self.add_error(*self._if_backward)
         # Beside other threads, only the trace can tell whose draw it was.
-        if threading.active_count() == 1 and drawn != _host_generators() and self.recorder.ops:
+        drew = self._drawn != _host_generators()
+        if threading.active_count() == 1 and drew and self.recorder.ops:
             self.add_error(f"near here, {_HOST_RANDOM}", self.recorder.ops[0].where)
+
+    @contextlib.contextmanager
+    def paused(self, observer: Observer = lambda *_: None) -> Iterator[None]:
+        """For work that will be in no graph. `observer` alone hears of its ops."""
+        drew = self._drawn != _host_generators()
+        with replaced(self.recorder, unrecorded=observer):
+            yield
+        self._drawn = None if drew else _host_generators()
 
     def __torch_function__(
         self,
@@ -180,6 +192,8 @@ class Hazards(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if self.recorder.unrecorded:
+            return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name == "__get__":
             name = getattr(func.__self__, "__name__", name)  # type: ignore[attr-defined]

@@ -104,13 +104,13 @@ def calls_reported(*names: str, on_call: Callable[[], None]) -> AbstractContextM
     return replaced(torch.cuda, **{name: reporting(getattr(torch.cuda, name)) for name in names})
 
 
-def pretended_capture() -> AbstractContextManager[None]:
+def pretended_capture(unless: Callable[[], bool]) -> AbstractContextManager[None]:
     """Claim to be capturing, so that libraries skip their reads of tensors, as in a capture."""
     thread, really = threading.get_ident(), torch.cuda.is_current_stream_capturing
 
     def is_current_stream_capturing() -> bool:
         # Optimizers get the truth, as one that was not declared would raise in mid-step.
         asks_to_refuse = source_location.torch_files()[:1] == [OPTIMIZER_FILE]
-        return (threading.get_ident() == thread and not asks_to_refuse) or really()
+        return (threading.get_ident() == thread and not asks_to_refuse and not unless()) or really()
 
     return replaced(torch.cuda, is_current_stream_capturing=is_current_stream_capturing)

@@ -24,6 +24,10 @@ def serial_of(storage: UntypedStorage) -> int:
     return _SERIALS.setdefault(compat.for_weak_reference(storage), next(_NEXT_SERIAL))
 
 
+def default_generators() -> list[torch.Generator]:
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
 class Block(NamedTuple):
     """A storage, named so that two calls of a step can be compared."""
 
@@ -103,13 +107,14 @@ class OpRecorder(compat.DispatchMode):
 
     def __init__(self, inputs: Sequence[Tensor] = (), observer: Observer | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._generators = [torch.default_generator, *torch.cuda.default_generators]
+        self._generators = default_generators()
         self.ops: list[Op] = []
         self.where = "the step"  # The latest line of the user's.
         self.storages: dict[Block, weakref.ref[UntypedStorage]] = {}
         self.written: set[Block] = set()
         self.before_write: Callable[[UntypedStorage], None] | None = None
         self.observer = observer
+        self.unrecorded: Observer | None = None  # While it is set, ops go to it alone.
         self._blocks: weakref.WeakKeyDictionary[UntypedStorage, Block] = weakref.WeakKeyDictionary()
         self._made = itertools.count()
         self.replayable = True  # False after an op that takes functions, such as flex_attention.
@@ -156,6 +161,9 @@ class OpRecorder(compat.DispatchMode):
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if self.unrecorded:
+            self.unrecorded(func, args, kwargs)
+            return func(*args, **kwargs)
         if isinstance(func, compat.HigherOrderOperator):
             self.replayable, self.where = False, source_location.here() or self.where
             result = func(*args, **kwargs)

@@ -92,10 +92,18 @@ def is_under(module: str) -> bool:
 
 def called_internally() -> bool:
     """Whether PyTorch or stepgraph made the call that a function mode is handling."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return _is_internal(_calling_file())
+
+
+def called_by_us() -> bool:
+    return _calling_file().startswith(_OURS)
+
+
+def _calling_file() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(2)))
     between = ("__torch_function__", "handle_torch_function", "__repr__", "__format__", "__array__")
     caller = next(frame for frame in frames if frame.f_code.co_name not in between)
-    return _is_internal(caller.f_code.co_filename)
+    return caller.f_code.co_filename
 
 
 def source_of(error: BaseException) -> str | None:

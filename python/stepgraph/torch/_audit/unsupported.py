@@ -7,6 +7,7 @@ import torch
 from torch.optim import Optimizer
 
 from ..._core import Error
+from .._runtime.autograd_graph import leaves_among, nodes_from
 from .._torch_compat import COMPILED_CALL
 
 STEP_OUTSIDE = (
@@ -57,15 +58,8 @@ def trains_through(arguments: Iterable[torch.Tensor], optimizers: Iterable[Optim
     """Whether a gradient of an argument would flow on to a weight of these optimizers."""
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     updated = {id(parameter) for group in groups for parameter in group["params"]}
-    waiting = [x.grad_fn for x in arguments if x.grad_fn and updated]
-    seen = set(waiting)
-    for node in waiting:
-        if id(getattr(node, "variable", None)) in updated:
-            return True
-        fresh = {each for each, _ in node.next_functions if each is not None} - seen
-        seen |= fresh
-        waiting += fresh
-    return False
+    nodes = nodes_from((x.grad_fn for x in arguments if updated), ends=())
+    return not updated.isdisjoint(map(id, leaves_among(nodes)))
 
 
 def require_no_collectives(modules: Sequence[torch.nn.Module]) -> None:

@@ -4,7 +4,7 @@ import copy
 import enum
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -144,6 +144,15 @@ class Call:
         call.key = (*self.key, *found[1])
         return call
 
+    def snapshot(self, written: Iterable[int]) -> "Call":
+        """For making the call again later. It has no container of the caller's, and has copies of
+        the tensors that the call is about to write."""
+        call = copy.copy(self)
+        call.args, call.kwargs, call.tensors = (), {}, list(self.tensors)
+        for index in written:
+            call.tensors[index] = call.tensors[index].detach().clone()
+        return call
+
     def kind(self) -> tuple[object, ...]:
         """Like `key` without the tensors' sizes. Memory is estimated for each kind of call."""
         pairs = zip(self._leaves, self.leaf_tensors, strict=True)
@@ -152,6 +161,9 @@ class Call:
     def has_containers(self) -> bool:
         parts = self._node.children if self._node else ()
         return any(any(part.children) for part in parts if part)
+
+    def has_subclasses(self) -> bool:
+        return any(_is_dense(leaf) and _unusual_class(leaf) for leaf in self._leaves)
 
     def has_arrays(self) -> bool:
         return sum(map(_is_dense, self._leaves)) < len(self.arguments)

@@ -114,6 +114,7 @@ class Sharing:
         declared = [*tracked.parameters, *(x for model in tracked.models for x in model.buffers())]
         self._declared = {id(x): index for index, x in enumerate(declared)}
         self._device = device
+        self._copies_gradients = tracked.whole_step  # Else autograd passes them on.
         self._is_known = False
         self._changes_arguments = assumes_changes  # Their values, or their gradients.
         self._takes_declared = False
@@ -147,7 +148,9 @@ class Sharing:
             if members[0].device == self._device or gaps <= _MOST_GAPS:
                 slots |= {each.index: Slot(len(tensors), each.start - start) for each in group}
                 tensors.append(_span_of(members, start, end))
-        with_gradients = [index for index in copied if _carries_gradient(arguments[index])]
+        with_gradients = [
+            i for i in copied if self._copies_gradients and _carries_gradient(arguments[i])
+        ]
         if not slots and not with_gradients:
             return None
         for index in itertools.filterfalse(slots.__contains__, copied):
@@ -160,7 +163,9 @@ class Sharing:
 
     def learn(self, arguments: Sequence[Tensor], changed: bool, hazards: "Hazards | None") -> None:
         """Take in an eager call, which has `changed` an argument's values or gradient, or not."""
-        self._changes_arguments |= changed or any(x.requires_grad for x in arguments)
+        self._changes_arguments |= changed or (
+            self._copies_gradients and any(x.requires_grad for x in arguments)
+        )
         self._takes_declared |= any(id(x) in self._declared for x in arguments)
         self._is_known = True
         if hazards is not None:

@@ -8,10 +8,11 @@ a replay runs no Python, the capture's changes are kept as Effects, and applied 
 A replaced layer or optimizer state shows in `watch.changes()`, and drops all graphs.
 """
 
+import contextlib
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ Effects = list[tuple[int, int, int]]  # A flag's index, its old value and its ne
 
 # GRADIENT_ELSEWHERE says that `.grad` is not the parameter's buffer (see gradient_buffers.py).
 REQUIRES_GRAD, HAS_GRADIENT, GRADIENT_ELSEWHERE = 1, 2, 4
+_WITHOUT_GRADIENTS = bytes(flag & REQUIRES_GRAD for flag in range(256))
 
 
 def _listed(given: T | Iterable[T] | None, kind: type[T], name: str) -> list[T]:
@@ -60,6 +62,11 @@ def _count(flags: Iterable[object]) -> str:
     return f"{sum(bits)} of {len(bits)} {_keys.checksum(bits)}"
 
 
+def _differences(before: bytes, after: bytes) -> Effects:
+    pairs = enumerate(zip(before, after, strict=True)) if before != after else ()
+    return [(index, old, new) for index, (old, new) in pairs if old != new]
+
+
 def plain_function(function: Any) -> FunctionType | None:
     """The Python function behind a method, a partial or a decorator."""
     while isinstance(function, functools.partial):
@@ -78,10 +85,19 @@ def _variables(step: object) -> list[object]:
 
 
 class TrackedState:
-    def __init__(self, function: Callable[..., Any], model: Models, optimizer: Optimizers) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        model: Models,
+        optimizer: Optimizers,
+        *,
+        whole_step: bool = True,
+    ) -> None:
+        """Unless it is a `whole_step`, the function is a forward pass, and leaves `.grad` alone."""
         if not callable(function):
             raise _core.Error(f"the step must be a function, not a {type(function).__name__}")
         self.function = function
+        self.whole_step = whole_step
         self.models = _listed(model, nn.Module, "model")
         if isinstance(function, nn.Module):
             self.models.append(function)
@@ -126,25 +142,42 @@ class TrackedState:
         return [("model" if alone else f"model[{i}]", each) for i, each in enumerate(self.models)]
 
     def flags(self) -> bytes:
-        return self.watch.flags()
+        return self.watch.flags() if self.whole_step else self.modes()
+
+    def modes(self) -> bytes:
+        """The flags without those of gradients: what is frozen, and what is training."""
+        return self.watch.flags().translate(_WITHOUT_GRADIENTS)
+
+    @contextlib.contextmanager
+    def in_modes(self, modes: bytes) -> Iterator[None]:
+        now = self.modes()
+        self._set_modes(_differences(now, modes))
+        try:
+            yield
+        finally:
+            self._set_modes(_differences(modes, now))
 
     def changes(self) -> list[str]:
         return self._watcher.changes()
 
     def effects(self, before: bytes) -> Effects:
         """What the step has done to the flags."""
-        pairs = enumerate(zip(before, self.watch.flags(), strict=True))
-        return [(index, old, new) for index, (old, new) in pairs if old != new]
+        return _differences(before, self.flags())
 
     def apply(self, effects: Effects) -> None:
+        self._set_modes(effects)
+        parameters = self.parameters
+        for index, _, new in effects if self.whole_step else ():
+            if index < len(parameters):
+                parameters[index].grad = self._holders[index][0] if new & HAS_GRADIENT else None
+
+    def _set_modes(self, effects: Effects) -> None:
         parameters = self.parameters
         for index, old, new in effects:
             if index >= len(parameters):
                 self.modules[index - len(parameters)].training = bool(new)
-                continue
-            if (old ^ new) & REQUIRES_GRAD:
+            elif (old ^ new) & REQUIRES_GRAD:
                 parameters[index].requires_grad_(bool(new & REQUIRES_GRAD))
-            parameters[index].grad = self._holders[index][0] if new & HAS_GRADIENT else None
 
     def key(
         self, call: Call, flags: bytes, now: tuple[Any, ...], host: Iterable[_keys.Field] = ()

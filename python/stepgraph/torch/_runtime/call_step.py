@@ -20,6 +20,7 @@ from .._key.tracked_state import TrackedState
 from .._optim.adapter import Adapter, OnProblem, without_waits
 from .._optim.overflow import state_tensors
 from .._torch_compat import LENGTHS_ERROR, version_of
+from . import nesting
 from .exchange import Containers, Edit, Inputs, Original, Outcome, was_cut_off
 from .gradient_buffers import gather, gathered_early
 
@@ -53,11 +54,8 @@ def run(
         adapted = adapter.installed(watch_groups=hazards is not None)
         was_used = hazards.recorder.has_used if hazards else lambda buffer: True
         with contextlib.ExitStack() as stack:
-            # Backward runs on this thread, so that an optimizer in a hook is seen, with its line.
-            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            # Autocast's copies of the weights must be made within the step, and not outlive it.
-            torch.clear_autocast_cache()
-            stack.callback(torch.clear_autocast_cache)
+            stack.enter_context(nesting.graphed_call())
+            stack.enter_context(own_casts())
             gathered = stack.enter_context(gathered_early(tracked.parameters, was_used))
             stack.enter_context(adapted if adapt else without_waits(tracked.optimizers))
             if hazards:
@@ -96,6 +94,16 @@ def run(
         gathered,
         hazards.recorder.version_handles(_our_own(tracked)) if hazards else [],
     )
+
+
+@contextlib.contextmanager
+def own_casts() -> Iterator[None]:
+    """Autocast's copies of the weights must be made within a call, and not outlive it."""
+    torch.clear_autocast_cache()
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
 
 
 @contextlib.contextmanager

@@ -4,17 +4,15 @@ import contextlib
 import gc
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 
 from .. import _torch_compat as compat
 from .._audit import source_location
 from .._audit.audit import Audit
 from . import shared_gpu
-from .fresh_leaves import fresh_leaves
 from .memory import Pool
 from .recording import Recording
 from .shared_gpu import Gpu
@@ -47,12 +45,13 @@ def capture(
     pool: Pool,
     body: Callable[[Recording], T],
     audit: Audit,
-    parameters: Sequence[Tensor],
+    leaves: contextlib.AbstractContextManager[None],
     unguarded: Callable[[str], None],
 ) -> T:
     """`body` records its programs. If it raises, nothing has run.
 
-    `unguarded` hears why the default stream has no guard.
+    `leaves` is entered on the capture's stream. `unguarded` hears why the default stream has no
+    guard.
     """
 
     def guard() -> contextlib.AbstractContextManager[None]:
@@ -69,7 +68,7 @@ def capture(
         _keep_workspace(gpu)
         recording = Recording(gpu, pool.handle, audit.generators, guard, audit.switches_streams)
         try:
-            with recording.open(), fresh_leaves(parameters):
+            with recording.open(), leaves:
                 return body(recording)
         except BaseException:
             _keep_workspace(gpu)  # A capture that ends well takes the generator out of capture.

@@ -18,6 +18,7 @@ from .._key.arguments import Call, plain_attributes
 from .._key.sharing import Slot, bytes_at, extent_of, has_own_bytes
 from .._torch_compat import version_of
 from . import shared_gpu
+from .autograd_graph import linked
 from .detached import marked
 
 # Kernels are chosen and compiled by their operands' alignment, up to this many bytes.
@@ -132,6 +133,20 @@ class Inputs:
             vars(given).update(plain_attributes(x))
             self._before[index] = given.grad, _place_of(given)
 
+    def differentiable(self) -> list[int]:
+        """The arguments that have a stand-in of their own, which requires a gradient."""
+        return [index for index in self._before if self._arguments[index].requires_grad]
+
+    def link(self) -> None:
+        """Have gradients flow on from the stand-ins to the caller's tensors."""
+        links = {
+            id(self.tensors[i]): linked(self.tensors[i], self._arguments[i])
+            for i in self.differentiable()
+        }
+        for x in self.tensors:
+            vars(links.get(id(x), x)).update(vars(x))
+        self.tensors = [links.get(id(x), x) for x in self.tensors]
+
     def written(self, recorder: OpRecorder | None) -> list[int]:
         """The buffers that have changed. Only a recorder sees a change through `.data`."""
         seen = {b.number for b in recorder.written if b.origin == "input"} if recorder else set()
@@ -191,24 +206,31 @@ def deliver(call: Call, buffers: Sequence[Tensor], written: list[int], outcome: 
     node, leaves, edits, _, changes, awaiting_backward = outcome[:6]
     if not (node or edits or written or changes or awaiting_backward):  # The usual case.
         return leaves[0].clone() if isinstance(leaves[0], Tensor) else leaves[0]
-    for index in written:
-        call.tensors[index].detach().copy_(buffers[index])
-    if written and call.slots:  # A span has a version counter of its own.
-        pairs = zip(call.arguments, call.slots, strict=True)
-        increment_version([x for x, at in pairs if at.offset is not None and at.buffer in written])
+    write_back(call, buffers, written)
     if outcome.tensor_changes:
         _pass_changes(call.arguments, outcome.tensor_changes)
     leaves = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in outcome.leaves]
     for index in outcome.awaiting_backward:
         marked(leaves[index])
-    if outcome.node is None and not outcome.edits:
-        return leaves[0]
-    if not outcome.edits:
-        return _tree.rebuild(outcome.node, iter(leaves))
+    return assemble(call, node, edits, leaves)
+
+
+def write_back(call: Call, buffers: Sequence[Tensor], written: list[int]) -> None:
+    for index in written:
+        call.tensors[index].detach().copy_(buffers[index])
+    if written and call.slots:  # A span has a version counter of its own.
+        pairs = zip(call.arguments, call.slots, strict=True)
+        increment_version([x for x, at in pairs if at.offset is not None and at.buffer in written])
+
+
+def assemble(call: Call, node: _tree.Node | None, edits: list[Edit], leaves: list[Any]) -> Any:
+    """Make the result from the first leaves, and the edits of the caller's containers from more."""
+    if not edits:
+        return _tree.rebuild(node, iter(leaves))
     originals = [value for value, _ in _tree.walk((call.args, call.kwargs))]
     remaining = (originals[x.place] if isinstance(x, Original) else x for x in leaves)
-    result = _tree.rebuild(outcome.node, remaining)
-    for edit in outcome.edits:
+    result = _tree.rebuild(node, remaining)
+    for edit in edits:
         _tree.update(originals[edit.place], _tree.rebuild(edit.node, remaining))
     return result
 
@@ -226,7 +248,9 @@ def _pass_changes(arguments: Sequence[Tensor], changes: list[TensorChange]) -> N
             sources.append(x if x.requires_grad else x.requires_grad_())
             gradients.append(copy)
     if sources:
-        torch.autograd.backward(sources, gradients)
+        # Autograd's own thread would wait for the device's lock, if it came to a graphed module.
+        with torch.autograd.set_multithreading_enabled(False):
+            torch.autograd.backward(sources, gradients)
     for index, *_, requires_grad in changes:
         if arguments[index].is_leaf and not arguments[index].is_inference():
             arguments[index].requires_grad_(requires_grad)

@@ -7,7 +7,7 @@ such a parameter is swapped for a new leaf over the same memory, which gets a no
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -67,4 +67,34 @@ def fresh_leaves(parameters: Sequence[Tensor]) -> Iterator[None]:
                 for kind in ("register_prehook", "register_hook"):
                     for hook in _hooks_beside(getattr(old, kind)(lambda *_: None)):
                         getattr(nodes[-1], kind)(hook)
+        yield
+
+
+def new_leaf(like: Tensor) -> Tensor:
+    return like.detach().requires_grad_()
+
+
+@contextlib.contextmanager
+def stood_in(parameters: Sequence[Tensor], make: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Put a tensor that `make` gives behind each parameter. It has none of its hooks or nodes.
+
+    A swap in the module's own table would miss a parameter that a list holds too.
+    """
+
+    def swap_back(parameter: Tensor, other: Tensor) -> None:
+        torch.clear_autocast_cache()  # Its weak references would forbid the swap.
+        swap_tensor_impl(parameter, other)
+        if other.is_leaf and parameter.is_leaf:
+            parameter.grad = other.grad
+        if other.data_ptr() != parameter.data_ptr():
+            parameter.data = other.data
+
+    torch.clear_autocast_cache()
+    with contextlib.ExitStack() as swapped:
+        with torch.inference_mode(False), torch.enable_grad():
+            for parameter in parameters:
+                other = make(parameter)
+                other.grad = parameter.grad if parameter.is_leaf else None
+                swap_tensor_impl(parameter, other)
+                swapped.callback(swap_back, parameter, other)
         yield

@@ -12,14 +12,15 @@ Every step also copies its arguments and results, so a loop that only just fits 
 import math
 import threading
 import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 
 from ... import _keys
 from .._torch_compat import storage_at_address
 
+T = TypeVar("T")
 Shapes = list[tuple[int, ...]]
 
 LARGE_TENSOR = 4 << 20  # Bytes. It is worth some work not to hold such a tensor twice.
@@ -33,6 +34,15 @@ _SLACK = 1.1  # A margin on needs, as the allocator may pack the same tensors di
 # A graph that was replayed less often than this did not pay for its capture.
 _REPLAYS_THAT_PAY = 16
 _LONGEST_WAIT = 4096  # Calls by which a capture is put off.
+
+
+class NoRoomError(torch.OutOfMemoryError):
+    """A graph would fit, and leave too little for other work. Its text is the reason to record."""
+
+
+def allocated_so_far(device: torch.device) -> int:
+    """The sum of the sizes of all tensors that there have ever been."""
+    return int(torch.cuda.memory_stats(device)["allocated_bytes.all.allocated"])
 
 
 class _Largest(NamedTuple):
@@ -96,6 +106,18 @@ class Demand(NamedTuple):
     arguments: int
 
 
+class Occupant(Protocol):
+    """A call whose activations lie in a pool, between its forward and its backward pass."""
+
+    def move_out(self) -> None: ...
+
+
+class Block(NamedTuple):
+    segment: int  # The address of the allocation that it is a part of.
+    address: int
+    size: int
+
+
 class Pool:
     """A private pool of PyTorch's allocator. The graphs in it keep it alive."""
 
@@ -106,6 +128,34 @@ class Pool:
         # For each function: the greatest need, and the largest arguments, of any of its graphs.
         self.demands: weakref.WeakKeyDictionary[MemoryClient, Demand] = weakref.WeakKeyDictionary()
         self._inputs: dict[int, torch.UntypedStorage] = {}  # By position among the arguments.
+        self.occupant: weakref.ref[Occupant] | None = None  # Weak, so a dropped call costs nothing.
+
+    def vacate(self) -> None:
+        """Call it before anything is written to the pool's memory."""
+        reference, self.occupant = self.occupant, None
+        if reference and (occupant := reference()):
+            occupant.move_out()
+
+    def blocks(self) -> set[Block]:
+        """Those that a tensor owns."""
+        found = set()
+        for segment in torch.cuda.memory_snapshot():
+            start = address = segment["address"]
+            for block in segment["blocks"] if segment["segment_pool_id"] == self.handle else ():
+                if block["state"] != "inactive":
+                    found.add(Block(start, address, block["size"]))
+                address += block["size"]
+        return found
+
+    def aliases(self, tensors: Sequence[T]) -> list[T]:
+        """The tensors, detached. Those that lie in the pool own no memory."""
+        ours = {block.address for block in self.blocks()}
+
+        def alias(x: Any) -> Any:
+            in_pool = x.untyped_storage().data_ptr() in ours
+            return _unowned(x) if in_pool else x.detach()
+
+        return [x if x is None else alias(x) for x in tensors]
 
     def can_serve(self, client: MemoryClient, demand: Demand) -> bool:
         """Whether a step fits. Blocks can be split for a smaller one, but never joined."""
@@ -139,11 +189,21 @@ def as_unowned(result: Any) -> Any:
     """
     if not isinstance(result, torch.Tensor) or not result.is_cuda or result.nbytes < LARGE_TENSOR:
         return result
-    if type(result) is not torch.Tensor or result.is_conj() or result.is_neg():
-        return result
-    owned = result.untyped_storage()
-    alias = storage_at_address(owned.data_ptr(), result.device, owned.nbytes())
-    return result.new_empty(0).set_(alias, result.storage_offset(), result.shape, result.stride())
+    return _unowned(result)
+
+
+def _unowned(x: torch.Tensor) -> torch.Tensor:
+    if type(x) is not torch.Tensor or x.is_conj() or x.is_neg():
+        return x.detach()
+    owned = x.untyped_storage()
+    alias = storage_at_address(owned.data_ptr(), x.device, owned.nbytes())
+    return over(alias, x.dtype, x.storage_offset(), x.shape, x.stride())
+
+
+def over(storage: Any, dtype: torch.dtype, *geometry: Any) -> torch.Tensor:
+    """A tensor over a storage: over all of it, or with this offset, shape and strides."""
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)
 
 
 class Memory:
@@ -165,7 +225,7 @@ class Memory:
         reason = "an eager step needs its memory"
         if not self.has_no_graphs():
             pooled = self._pooled()
-            free, held = self._free() + self.cached(), pooled + lendable
+            free, held = self.free() + self.cached(), pooled + lendable
             if need * _SLACK > free and (need < math.inf or held > _SMALL_SHARE * (free + held)):
                 self.make_room(reason)
             elif warmup and client.early_drops_left and min(need, pooled) > _LARGE:
@@ -191,7 +251,7 @@ class Memory:
                 dropped = self._drop([mine], "a larger step needs a new pool, which it will share")
                 for other in set(dropped) - {client}:
                     other.note_crowded_out()
-            if demand.need * _SLACK > self._free() and self._pools:
+            if demand.need * _SLACK > self.free() and self._pools:
                 self._one_pool |= any(key != mine for key in self._pools)
                 self.make_room("another step's graph needs its memory")
         return self._pools.setdefault(None if self._one_pool else owner, Pool())
@@ -236,7 +296,7 @@ class Memory:
     def _pooled(self) -> int:
         return sum(pool.bytes for pool in self._pools.values())
 
-    def _free(self) -> int:
+    def free(self) -> int:
         free, total = torch.cuda.mem_get_info(self._device)
         share = torch.cuda.get_per_process_memory_fraction(self._device)
         return min(free, int(share * total) - torch.cuda.memory_reserved(self._device))

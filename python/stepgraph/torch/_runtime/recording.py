@@ -14,6 +14,7 @@ from .shared_gpu import Gpu
 
 T = TypeVar("T")
 Memo = dict[object, Any]  # What a call's Python leaves for later in the same call.
+RETAINED = "retained"  # In a Memo: whether another backward pass may follow this one.
 Guard = Callable[[], contextlib.AbstractContextManager[None]]
 
 # After 2.6, PyTorch's host allocator follows captures, and may still point at one that broke.

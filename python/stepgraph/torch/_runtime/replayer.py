@@ -46,7 +46,7 @@ from .._key.tracked_state import Effects, TrackedState
 from .._torch_compat import advance_versions
 from . import capture, loans, shared_gpu
 from .exchange import Outcome
-from .memory import Demand, MemoryClient, Pool, as_unowned
+from .memory import Demand, MemoryClient, NoRoomError, Pool, as_unowned
 from .recording import Memo, Program, Recording
 from .timeline import Timeline
 
@@ -56,7 +56,7 @@ T = TypeVar("T")
 _DROPS_BEFORE_WARNING = 8
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
 _NOTHING = Conclusion([], [], "")
-NO_ROOM = "its capture ran out of memory"
+_NO_ROOM = "its capture ran out of memory"
 _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
     "that names no stream, is missing from the graph."
@@ -167,7 +167,7 @@ class Replayer(abc.ABC):
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._gpu.lock:
-            if self._owner in _RUNNING:
+            if self._is_running():
                 raise _core.Error(
                     "a graphed function was called while another on the same model was running. "
                     "Graph only the outer one"
@@ -216,6 +216,9 @@ class Replayer(abc.ABC):
                 cause and cause.name,
             )
 
+    def _is_running(self) -> bool:
+        return self._owner in _RUNNING
+
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         cache = self.cache
         cache.begin()
@@ -237,10 +240,10 @@ class Replayer(abc.ABC):
             mode = AS_AUDIT  # To see whether the user's key does speak for them.
         if mode == AS_CAPTURE:
             mode = self._may_capture(info)
-        if info.refusal and mode != AS_EAGER and not cache.graphs_off:
-            cache.failed(info.refusal)
+        if mode != AS_EAGER and (refusal := self._refusal(info, mode)) and not cache.graphs_off:
+            cache.failed(refusal)
             if not self._fall_back:
-                raise _core.Error(info.refusal)
+                raise _core.Error(refusal)
             mode = AS_EAGER
         if mode == AS_CAPTURE:
             with self._range("capture"):
@@ -285,6 +288,10 @@ class Replayer(abc.ABC):
             self._warn(f"{self.SUBJECT} will run eagerly: {reason}")
         self.cache.put_off(reason)
         return AS_EAGER
+
+    def _refusal(self, info: KeyInfo, mode: int) -> str:
+        """Why the key can have no graph, as far as that is known before a call."""
+        return info.refusal
 
     def _may_capture(self, info: KeyInfo) -> int:
         """Tell the policy of anything that stands in a capture's way, and return the new mode."""
@@ -347,7 +354,7 @@ class Replayer(abc.ABC):
         cache.mark(_core.OTHER)
         doubt = cache.replays_in_doubt()
         problems, findings, restart = (
-            self._review(audit, hazards, outcome) if hazards and outcome else _NOTHING
+            self._review(info, audit, hazards, outcome) if hazards and outcome else _NOTHING
         )
         # After a call that compiled, the next may compile again, which a capture must not.
         if compiled_before == torch_compilations() or cache.graphs_off:
@@ -376,7 +383,9 @@ class Replayer(abc.ABC):
     def _is_audited(self, mode: int) -> bool:
         return mode == AS_AUDIT or (mode == AS_WARMUP and self.cache.is_auditing)
 
-    def _review(self, audit: Audit, hazards: Hazards, outcome: Outcome) -> Conclusion:
+    def _review(
+        self, info: KeyInfo, audit: Audit, hazards: Hazards, outcome: Outcome
+    ) -> Conclusion:
         conclusion = self._host.review(audit, hazards, outcome)
         if not outcome.made_state:
             self._tracked.ignored.update(self._tracked.changes())
@@ -416,11 +425,17 @@ class Replayer(abc.ABC):
         cache.captured(graph)
         return graph
 
-    def _record(self, pool: Pool, audit: Audit, body: Callable[[Recording], T]) -> T:
+    def _record(
+        self,
+        pool: Pool,
+        audit: Audit,
+        leaves: contextlib.AbstractContextManager[None],
+        body: Callable[[Recording], T],
+    ) -> T:
         def unguarded(reason: str) -> None:
             (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
 
-        return capture.capture(self._gpu, pool, body, audit, self._tracked.parameters, unguarded)
+        return capture.capture(self._gpu, pool, body, audit, leaves, unguarded)
 
     def _recover(self, error: BaseException, info: KeyInfo, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
@@ -428,9 +443,10 @@ class Replayer(abc.ABC):
         traceback.clear_frames(error.__traceback__)  # They hold tensors of the pool.
         self.cache.mark(_core.RECORD)
         if isinstance(error, torch.OutOfMemoryError):
+            reason = str(error) if isinstance(error, NoRoomError) else _NO_ROOM
             if not memory.make_room("a capture needs its memory"):
-                self._does_not_fit(info, NO_ROOM)
-            self.cache.put_off(NO_ROOM)
+                self._does_not_fit(info, reason)
+            self.cache.put_off(reason)
             return
         memory.abandon(pool)
         if not isinstance(error, RuntimeError):

@@ -18,6 +18,7 @@ from .._key.arguments import Call
 from .._key.tracked_state import GRADIENT_ELSEWHERE
 from . import call_step, exchange, gradient_buffers, loans
 from .exchange import Outcome
+from .fresh_leaves import fresh_leaves
 from .memory import Pool, as_unowned
 from .replayer import Captured, EagerCall, Graph, KeyInfo, Replayer
 
@@ -105,7 +106,9 @@ class StepReplayer(Replayer):
                 inputs.extend(pool.input_for(i, x, self.device) for i, x in enumerate(call.tensors))
                 self._feed(inputs, call, stream)
                 loan.open()
-                program, outcome = self._record(pool, audit, lambda each: each.program(step))
+                program, outcome = self._record(
+                    pool, audit, fresh_leaves(tracked.parameters), lambda each: each.program(step)
+                )
             except BaseException:
                 inputs.clear()
                 raise
@@ -127,6 +130,8 @@ class StepReplayer(Replayer):
     def _replay(self, graph: Graph, call: Call, mode: int, stream: torch.cuda.Stream) -> Any:
         if mode == AS_REPLAY:  # A capture has fed its inputs.
             self._feed(graph.inputs, call, stream)
+        if graph.pool.occupant:
+            graph.pool.vacate()
         self._launch(graph, {})
         self._tracked.hyperparameters.updates += graph.outcome.updates
         return exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
