@@ -1,6 +1,7 @@
-"""CUDA graphs for a PyTorch training step. docs/python.md is the guide."""
+"""CUDA graphs for a PyTorch training step, or for a part of it. docs/python.md is the guide."""
 
 from ._check import CheckReport, check
 from ._graphed import Graphed, graphed
+from ._graphed_module import graphed_module, graphs_of
 
-__all__ = ["CheckReport", "Graphed", "check", "graphed"]
+__all__ = ["CheckReport", "Graphed", "check", "graphed", "graphed_module", "graphs_of"]

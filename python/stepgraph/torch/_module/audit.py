@@ -1,0 +1,272 @@
+"""An audited call of a module. It is the user's real call, with a real graph of autograd's.
+
+The backward pass comes later, out of the audit's sight. So it is rehearsed at once, and all that
+the rehearsal did is taken back. Meanwhile each parameter and argument has a stand-in, at which the
+rehearsal stops: it would otherwise call the user's hooks, and run on into earlier calls.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.overrides import TorchFunctionMode
+
+from ... import _tree
+from ..._host_state import effects, places
+from ..._host_state.footprint import Footprint, describe
+from ..._host_state.guards import Guard, Guards
+from .. import _torch_compat as compat
+from .._audit import source_location
+from .._audit.hazards import Hazards
+from .._audit.op_recorder import Op, View, default_generators
+from .._key.arguments import Call, is_plain
+from .._key.tracked_state import TrackedState
+from .._runtime import nesting
+from .._runtime.autograd_graph import leaves_among, linked
+from .._runtime.exchange import Inputs, Original, Outcome
+from .._runtime.fresh_leaves import stood_in
+from .._runtime.memory import allocated_so_far
+from .._undo import Undo, replaced
+from . import forward_pass, watchers
+from .forward_pass import Output, Results
+from .passes import Passes
+
+WRITES_ARGUMENT = (
+    "its forward pass changes an argument that requires a gradient, as with inplace=True in a "
+    "first layer, and a replay works on a copy. Clone the argument first"
+)
+_CHANGES_ARGUMENT = (
+    "its forward pass gives an argument other memory, another shape or requires_grad, and a replay "
+    "would not. Work on a detached copy of it"
+)
+_NEEDS_LEAVES = (
+    "its forward pass uses {}, and a replay leaves parameters and gradients to autograd. Do that "
+    "outside forward, or graph the whole step"
+)
+_BACKWARD_HOOK = (
+    "{} has a backward hook, which a replay would not call. Put it on the graphed module itself, "
+    "or on a parameter"
+)
+_OTHER_TRAINABLE = (
+    "its forward pass uses a tensor that requires a gradient, and is neither an argument nor one "
+    "of its parameters. Pass it as an argument, or register it as a parameter"
+)
+_STORES_GRAPH = (
+    "its forward pass stores a tensor that requires a gradient in {0}, and a replay could store "
+    "only a detached copy. Return it, or detach it; or, if no gradient flows through it, pass "
+    "excuse=[{0!r}]"
+)
+_NOT_CARRIED = "its {} is a {}, which a replay cannot make anew. Return tensors and plain values"
+_DRAWS = (
+    "its backward pass draws random numbers, as for dropout in a checkpoint, and a graph would "
+    "draw others than the forward pass did. Turn checkpointing off, or graph the whole step"
+)
+_SPARSE = "a graph cannot hold a sparse gradient. Use sparse=False in the embedding"
+_BACKWARD_WRITES = "its backward pass changes {}, and a replay runs no Python"
+_NO_REHEARSAL = "its backward pass failed when it was tried with autograd.grad: {}"
+_NO_ROOM = "there is too little memory to audit its backward pass"
+_OF_LEAVES = ("grad", "is_leaf", "grad_fn", "requires_grad_", "register_hook")
+
+
+class _LeavesWanted(TorchFunctionMode):
+    """Calls `on_wanted` before anything for which a parameter's stand-in will not do."""
+
+    def __init__(self, parameters: Sequence[Tensor], on_wanted: Callable[[str], None]) -> None:
+        super().__init__()
+        self._parameters = set(map(id, parameters))
+        self._on_wanted = on_wanted
+
+    def __torch_function__(
+        self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name = kind = getattr(func, "__name__", "")
+        if kind in ("__get__", "__set__"):
+            name = getattr(func.__self__, "__name__", "")
+        of_leaf = kind == "__set__" or name in _OF_LEAVES or name.endswith("grad_hook")
+        wanted = name in ("backward", "retain_grad") or (
+            of_leaf and id(args[0]) in self._parameters
+        )
+        if wanted and not source_location.called_by_us():
+            self._on_wanted(f"a parameter's {name}" if of_leaf else name)
+        return func(*args, **kwargs or {})
+
+
+def _try_backward(outputs: list[Tensor], edges: list[GradientEdge]) -> tuple[str, str | None]:
+    """Returns what is wrong with the backward pass, if anything is, and where."""
+    ones = [x.new_ones(()).expand(x.shape) for x in outputs]
+    try:
+        found = torch.autograd.grad(outputs, edges, ones, retain_graph=True, allow_unused=True)
+    except torch.OutOfMemoryError:
+        return _NO_ROOM, None
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        return _NO_REHEARSAL.format(cause), source_location.source_of(error)
+    return _SPARSE * any(x is not None and x.layout is not torch.strided for x in found), None
+
+
+class ModuleAudit:
+    def __init__(
+        self, tracked: TrackedState, passes: Passes, hazards: Hazards, guards: Guards
+    ) -> None:
+        self._tracked = tracked
+        self._passes = passes
+        self._hazards = hazards
+        self._guards = guards
+        self._opened: set[int] = set()
+
+    def run(self, call: Call, buffers: list[Tensor]) -> tuple[Results, list[Tensor], Outcome]:
+        """Returns the call's results, its outputs, and what the audit compares of them."""
+        tracked, hazards = self._tracked, self._hazards
+        inputs = Inputs(call, buffers)
+        inputs.link()
+        arguments = [inputs.tensors[index] for index in inputs.differentiable()]
+        versions = list(map(compat.version_of, arguments))
+        trained = [p for p in tracked.parameters if p.requires_grad]
+        with contextlib.ExitStack() as swapped:
+
+            def on_wanted(what: str) -> None:
+                self._refuse(_NEEDS_LEAVES.format(what), source_location.here())
+                swapped.close()
+
+            swapped.enter_context(stood_in(trained, lambda p: linked(p, p)))
+            edges = list(map(get_gradient_edge, arguments + trained))
+            with hazards.watching():
+                with _LeavesWanted(trained, on_wanted):
+                    results, outputs = forward_pass.run(tracked, call, inputs, self._is_record)
+                if versions != list(map(compat.version_of, arguments)):
+                    self._refuse(WRITES_ARGUMENT)
+                if inputs.changes():
+                    self._refuse(_CHANGES_ARGUMENT)
+                written = inputs.written(hazards.recorder)
+                handles = hazards.recorder.version_handles([])
+                self._inspect_results(results, outputs)
+                self._study_backward([x for x in outputs if x.requires_grad], edges, trained)
+        leaves = [x.detach() if isinstance(x, Tensor) else x for x in results.filled(outputs)]
+        outcome = Outcome(
+            results.node, leaves, results.edits, written, [], [], 0, False, {}, handles
+        )
+        return results, outputs, outcome
+
+    @property
+    def _footprint(self) -> Footprint:
+        assert self._hazards.trace.footprint
+        return self._hazards.trace.footprint
+
+    def _refuse(self, problem: str, where: str | None = None) -> None:
+        self._hazards.add_error(problem, where or self._passes.where)
+
+    def _is_record(self, value: object) -> bool:
+        """Whether the call made it, and its attributes are all that there is to it."""
+        kind = type(value)
+        in_python = places.can_change(kind) and kind.__new__ is object.__new__
+        is_own = in_python and self._footprint.name_of(value) is None
+        if not is_own or isinstance(value, nn.Module) or is_plain(value):
+            return False
+        if id(value) in self._opened:  # It may contain itself.
+            return False
+        self._opened.add(id(value))
+        self._passes.records.add(kind)
+        return True
+
+    def _inspect_results(self, results: Results, outputs: list[Tensor]) -> None:
+        paths = _tree.paths(results.node, "result")
+        for leaf in results.leaves:
+            path = next(paths, "change to an argument")
+            if type(leaf) is Output:
+                x = outputs[leaf.number]
+                dense = x.layout is torch.strided and not x.is_nested
+                if not dense or type(x) not in (Tensor, nn.Parameter):
+                    kind = type(x).__name__ if dense else "sparse or nested tensor"
+                    self._refuse(_NOT_CARRIED.format(path, kind))
+            elif not is_plain(leaf) and not isinstance(leaf, type | Original):
+                self._refuse(_NOT_CARRIED.format(path, type(leaf).__name__))
+        for touch, x in effects.stored_tensors(self._footprint):
+            if x.requires_grad and not self._guards.is_excused(touch.label):
+                self._refuse(_STORES_GRAPH.format(touch.label), describe(touch.position))
+
+    def _study_backward(
+        self, outputs: list[Tensor], edges: list[GradientEdge], trained: list[Tensor]
+    ) -> None:
+        """`edges` are the arguments', and then those of `trained`."""
+        passes, hazards = self._passes, self._hazards
+        behind, passes.dependents = watchers.relate(outputs, (edge.node for edge in edges))
+        reached = set().union(*behind)
+        count = passes.arguments = len(edges) - len(trained)
+        used = [i for i, edge in enumerate(edges) if i < count or edge.node in reached]
+        passes.parameters = [trained[index - count] for index in used[count:]]
+        edges = [edges[index] for index in used]
+        passes.sources_of = [
+            {i for i, e in enumerate(edges) if e.node in nodes} for nodes in behind
+        ]
+        inner = [nodes - {edge.node for edge in edges} for nodes in behind]
+        passes.unrelated = [{i for i, b in enumerate(inner) if a.isdisjoint(b)} for a in inner]
+        if not outputs:
+            return
+        for leaf in filter(hazards.recorder.is_from_outside, leaves_among(reached)):
+            self._refuse(_OTHER_TRAINABLE, hazards.undeclared_tensors.get(leaf, (None,))[0])
+        for name, model in self._tracked.named_models():
+            for path, layer in list(model.named_modules(prefix=name))[1:]:
+                if any(getattr(layer, hooks) for hooks in compat.BACKWARD_HOOKS):
+                    self._refuse(_BACKWARD_HOOK.format(path))
+        written = [
+            hazards.recorder.storages[b] for b in hazards.recorder.written if b.origin == "outside"
+        ]
+        passes.written = sorted(written, key=id)
+        first = len(hazards.recorder.ops)
+        if edges and not hazards.errors:
+            self._rehearse(outputs, edges)
+        self._note_constants(hazards.recorder.ops[first:])
+
+    def _rehearse(self, outputs: list[Tensor], edges: list[GradientEdge]) -> None:
+        hazards, recorder, undo = self._hazards, self._hazards.recorder, Undo()
+        first, device = len(recorder.ops), outputs[0].device
+
+        generators = [*default_generators(), *(each for each, _ in hazards.generators)]
+        states = [(generator, generator.get_state()) for generator in generators]
+        allocated = allocated_so_far(device)
+        with (
+            nesting.graphed_call(),
+            torch.autocast(device.type, enabled=False),
+            replaced(recorder, before_write=undo.save),
+        ):
+            (problem, where), footprint = hazards.trace.aside(_try_backward, outputs, edges)
+        if problem:
+            self._refuse(problem, where)
+        self._passes.backward_bytes = allocated_so_far(device) - allocated
+        own_draws = len(generators) < len(default_generators()) + len(hazards.generators)
+        for op in recorder.ops[first:]:
+            if op.draws and (op.draws[0] != op.draws[1] or own_draws):
+                self._refuse(_DRAWS, op.where)
+        with hazards.paused():
+            undo.restore()
+        for generator, state in states:
+            generator.set_state(state)
+        self._note_python_state(footprint)
+
+    def _note_python_state(self, footprint: Footprint) -> None:
+        guards, self._passes.backward_guards = self._guards, Guards()
+        for finding in footprint.findings:
+            if not guards.is_excused(finding.name):
+                self._refuse(finding.what, finding.where)
+        for touch in footprint.changes():
+            if not guards.is_excused(touch.label):
+                self._refuse(_BACKWARD_WRITES.format(touch.label), describe(touch.position))
+        footprint.undo()
+        for touch in footprint.touches.values():
+            if touch.is_depended_on() and not guards.is_excused(touch.label):
+                for each in (guards, self._passes.backward_guards):
+                    each.add(Guard.of(touch, touch.place.get()))
+
+    def _note_constants(self, backward_ops: list[Op]) -> None:
+        passes, recorder, tracked = self._passes, self._hazards.recorder, self._tracked
+        known = [*tracked.parameters, *(x for model in tracked.models for x in model.buffers())]
+        known += (x for x, _ in self._footprint.outside.values() if isinstance(x, Tensor))
+        dense = {id(x): x for x in known if x.layout is torch.strided and not x.is_nested}
+        used = (x for x in dense.values() if recorder.has_used(x) and not x.is_inference())
+        passes.constants = [x for x in used if recorder.view(x).block not in recorder.written]
+        read = {x.block for op in backward_ops for x in op.leaves() if isinstance(x, View)}
+        blocks = (recorder.view(x).block for x in passes.constants)
+        passes.read_again = [index for index, block in enumerate(blocks) if block in read]

@@ -1,0 +1,62 @@
+"""What the warm-ups of one key have shown of a module's two passes."""
+
+import weakref
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ..._host_state.guards import Guards
+
+# The numbers of those differentiable outputs that got a gradient in one backward pass, in order.
+Pattern = tuple[int, ...]
+
+MOST_PATTERNS = 16
+TWICE = "its backward pass is differentiated, as with create_graph=True, and a graph's cannot be"
+MANY_PATTERNS = f"over {MOST_PATTERNS} sets of its results get gradients, and each needs a graph"
+INNER_RESULT = (
+    "one of its results is computed from another, whose own gradient is wanted, as by a hook, "
+    "retain_grad or autograd.grad. A replay's results are not connected to each other"
+)
+IN_PARTS = (
+    "it gets a second backward pass, through other results, without retain_graph=True in the first"
+)
+
+
+@dataclass
+class Passes:
+    where: str  # The line that calls the module.
+    # Shared by the keys that differ only in sizes: the patterns for each number of outputs.
+    patterns: dict[int, set[Pattern]]
+    refusal: str = ""  # Why no graph will do, as a backward pass has shown.
+    inner_targets: int = 0  # Backward passes of the first call that ended at an inner output.
+    settled: bool = False  # An audited call has had a backward pass, or can get none.
+    seen: list[set[int]] = field(default_factory=list)  # Patterns that may still be growing.
+    records: set[type] = field(default_factory=set)  # Classes of results that are made anew.
+
+    # A call's sources are the arguments that require a gradient, and then these parameters.
+    arguments: int = 0
+    parameters: list[Tensor] = field(default_factory=list)
+    # For each differentiable output: the sources that it depends on; the other outputs that do so
+    # on it; and those that share no node with it.
+    sources_of: list[set[int]] = field(default_factory=list)
+    dependents: list[set[int]] = field(default_factory=list)
+    unrelated: list[set[int]] = field(default_factory=list)
+
+    constants: list[Tensor] = field(default_factory=list)  # From outside; read and not written.
+    read_again: list[int] = field(default_factory=list)  # Those that the backward pass reads.
+    written: list[weakref.ref[torch.UntypedStorage]] = field(default_factory=list)  # From outside.
+    backward_guards: Guards = field(default_factory=Guards)
+    backward_bytes: int = 0  # The sum of all that a backward pass allocates.
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or f"{self.where}: {reason}"
+
+    def is_record(self, value: object) -> bool:
+        return type(value) in self.records
+
+    def known_patterns(self) -> set[Pattern]:
+        known = self.patterns.setdefault(len(self.sources_of), set())
+        known.update(tuple(sorted(numbers)) for numbers in self.seen)
+        self.seen.clear()
+        return known

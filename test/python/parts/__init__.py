@@ -1,0 +1,1 @@
+"""Graphing a part of a step: modules, islands and padding."""
