@@ -143,25 +143,9 @@ class Watch {
   // A byte for each parameter, with 1 if it requires a gradient, 2 if it has one, and 4 if that is
   // not in its buffer; then one for each module, with 1 if it is training. While they stay the same
   // it returns the same object, which is quick to hash and to compare.
-  nb::bytes Flags() {
-    scratch_.resize(parameters_.size() + modules_.size());
-    char* next = scratch_.data();
-    for (const auto& [parameter, buffer] : parameters_) {
-      int flags = Checked(requires_grad_(parameter.ptr())).is(Py_True) ? 1 : 0;
-      const nb::object gradient = Checked(grad_(parameter.ptr()));
-      if (!gradient.is_none()) flags += gradient.is(PyList_GET_ITEM(buffer.ptr(), 0)) ? 2 : 6;
-      *next++ = static_cast<char>(flags);
-    }
-    for (ModuleMode& mode : modules_) {
-      if (std::exchange(mode.read_at, mode.version.now()) != mode.version.now())
-        mode.training = Find(mode.attributes, nb::str("training")).is(Py_True);
-      *next++ = static_cast<char>(mode.training);
-    }
-    if (scratch_ != std::string_view(flags_.c_str(), flags_.size())) {
-      flags_ = nb::bytes(scratch_.data(), scratch_.size());
-    }
-    return flags_;
-  }
+  nb::bytes Flags() { return Read(/*with_gradients=*/true, flags_); }
+  // The same without the bits of gradients.
+  nb::bytes Modes() { return Read(/*with_gradients=*/false, modes_); }
 
   // All that it refers to. The garbage collector must know, as a model may hold its own step.
   std::vector<nb::handle> Held() const {
@@ -181,6 +165,26 @@ class Watch {
   }
 
  private:
+  nb::bytes Read(bool with_gradients, nb::bytes& latest) {
+    scratch_.resize(parameters_.size() + modules_.size());
+    char* next = scratch_.data();
+    for (const auto& [parameter, buffer] : parameters_) {
+      int flags = Checked(requires_grad_(parameter.ptr())).is(Py_True) ? 1 : 0;
+      const nb::object gradient = with_gradients ? Checked(grad_(parameter.ptr())) : nb::none();
+      if (!gradient.is_none()) flags += gradient.is(PyList_GET_ITEM(buffer.ptr(), 0)) ? 2 : 6;
+      *next++ = static_cast<char>(flags);
+    }
+    for (ModuleMode& mode : modules_) {
+      if (std::exchange(mode.read_at, mode.version.now()) != mode.version.now())
+        mode.training = Find(mode.attributes, nb::str("training")).is(Py_True);
+      *next++ = static_cast<char>(mode.training);
+    }
+    if (scratch_ != std::string_view(latest.c_str(), latest.size())) {
+      latest = nb::bytes(scratch_.data(), scratch_.size());
+    }
+    return latest;
+  }
+
   void Add(Probe probe) {
     if (!probe.ChangesWithDict()) {
       others_.push_back(std::move(probe));
@@ -208,6 +212,7 @@ class Watch {
   Getter grad_{"grad"};
   std::string scratch_;
   nb::bytes flags_{""};
+  nb::bytes modes_{""};
 };
 
 int Traverse(PyObject* self, visitproc visit, void* arg) {
@@ -237,7 +242,8 @@ void BindWatch(nb::module_& module) {
       .def("accept", &Watch::Accept)
       .def("add_module", &Watch::AddModule)
       .def("add_parameter", &Watch::AddParameter)
-      .def("flags", &Watch::Flags);
+      .def("flags", &Watch::Flags)
+      .def("modes", &Watch::Modes);
 }
 
 }  // namespace stepgraph::python

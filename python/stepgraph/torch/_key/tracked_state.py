@@ -36,7 +36,6 @@ Effects = list[tuple[int, int, int]]  # A flag's index, its old value and its ne
 
 # GRADIENT_ELSEWHERE says that `.grad` is not the parameter's buffer (see gradient_buffers.py).
 REQUIRES_GRAD, HAS_GRADIENT, GRADIENT_ELSEWHERE = 1, 2, 4
-_WITHOUT_GRADIENTS = bytes(flag & REQUIRES_GRAD for flag in range(256))
 
 
 def _listed(given: T | Iterable[T] | None, kind: type[T], name: str) -> list[T]:
@@ -146,7 +145,7 @@ class TrackedState:
 
     def modes(self) -> bytes:
         """The flags without those of gradients: what is frozen, and what is training."""
-        return self.watch.flags().translate(_WITHOUT_GRADIENTS)
+        return self.watch.modes()
 
     @contextlib.contextmanager
     def in_modes(self, modes: bytes) -> Iterator[None]:
