@@ -167,11 +167,11 @@ def paths(node: Node | None, root: str) -> Iterator[str]:
         yield from paths(child, root + (f".{node.names[index]}" if node.names else f"[{index}]"))
 
 
-def walk(value: object) -> Iterator[tuple[Any, Parts | None]]:
+def walk(value: object, whole: Container[int] = ()) -> Iterator[tuple[Any, Parts | None]]:
     """The value and all that it holds, each container before its children."""
-    yield value, (parts := split(value))
+    yield value, (parts := None if id(value) in whole else split(value))
     for child in parts.children if parts else ():
-        yield from walk(child)
+        yield from walk(child, whole)
 
 
 def update(target: Any, source: Any) -> None:

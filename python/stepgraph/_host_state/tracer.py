@@ -384,10 +384,12 @@ def trace(
     kwargs: dict[str, Any],
     roots: Iterable[tuple[str, object]] = (),
     framework: Framework = Framework(),  # noqa: B008
+    on_begin: Callable[[Footprint], object] = lambda footprint: None,
 ) -> tuple[T, Footprint]:
     """Call the function. `roots` names objects that are known to be outside it."""
     tracer = Tracer(framework)
     footprint = tracer.accesses.footprint
+    on_begin(footprint)
     for name, root in (*roots, ("self", function)):
         footprint.reach(root, name)
     tracer.accesses.call(function, ())

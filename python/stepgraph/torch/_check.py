@@ -21,6 +21,7 @@ from ._audit.hazards import Hazards
 from ._audit.host_audit import HostAudit, explain_unsettled
 from ._audit.op_recorder import OpRecorder, View
 from ._graphed import Graphed, KeyFunction, device_of, names_in
+from ._islands.audit import OtherResultError, explains_difference
 from ._key.arguments import AmbientKey, Call
 from ._key.sharing import Sharing
 from ._key.tracked_state import Models, Optimizers, TrackedState
@@ -36,7 +37,10 @@ _NEEDS_A_GPU = (
     "code that runs only on CUDA tensors, such as autocast or a GradScaler made for CUDA",
     "tensors from outside the step that would stay on the CPU while the model is on a GPU",
 )
-_ALWAYS = (
+_ISLANDS = (
+    "branches that islands did not take, and the ops after one whose results vary by themselves"
+)
+_ALWAYS: tuple[str, ...] = (
     "streams, and kernels that are not launched through PyTorch's dispatcher",
     "what torch.compile makes of the step, and values that first change in later steps",
 )
@@ -124,6 +128,7 @@ class _Checker:
         self.undo = Undo()
         self.generators: list[tuple[torch.Generator, Tensor]] = []  # The latest state first.
         self.steps = self.replays = 0
+        self.has_islands = False
         self.last_change = ""  # Why graphs would last have been dropped.
         self.done: set[Hashable] = set()  # The `Call.key` of each batch that has a verdict.
         self.problems: dict[str, None] = {}  # What would make `graphed` raise.
@@ -190,6 +195,7 @@ class _Checker:
         self.problems |= dict.fromkeys(p for p in problems if p.partition(": ")[0] not in named)
         self.findings |= dict.fromkeys(findings)
         self.warnings |= hazards.warnings
+        self.has_islands |= bool(hazards.islands.plans)
         for where, fault in () if outcome.made_state else hazards.gpu_faults.items():
             self.objections[f"{where}: on a GPU, {fault}"] = None
         if problems:
@@ -199,7 +205,9 @@ class _Checker:
             self.done.update([batch] * info.audit.passed)
         elif info.recorded and expected is not None and not outcome.made_state:
             eager = outcome.tensors() + _written_outside(info.recorded.recorder)
-            if self._agrees(expected, eager, hazards.recorder.where) and info.audit.passed:
+            excused = explains_difference(info.recorded.recorder.ops, hazards.recorder.ops, _agree)
+            agreed = excused or self._agrees(expected, eager, hazards.recorder.where)
+            if agreed and info.audit.passed:
                 self.replays += 1
                 guards.new_values = 0
             self.done.update([batch] * info.audit.passed)
@@ -226,9 +234,14 @@ class _Checker:
             undo.save(tensor.untyped_storage())
         states = [(generator, generator.get_state()) for generator in info.audit.generators]
         _fill(info.recorded.inputs, call)
-        with torch.random.fork_rng(self._gpus):
-            recorder.replay()
-        results = [tensor.clone() for tensor in [*info.recorded.outcome.tensors(), *written]]
+        writes = OpRecorder()  # Only so can those of an island be seen.
+        writes.before_write = undo.save
+        watched = writes if info.audit.islands else contextlib.nullcontext()
+        results = None
+        with contextlib.suppress(OtherResultError):
+            with torch.random.fork_rng(self._gpus), watched:
+                recorder.replay()
+            results = [tensor.clone() for tensor in [*info.recorded.outcome.tensors(), *written]]
         undo.restore()
         for generator, state in states:
             generator.set_state(state)
@@ -348,6 +361,7 @@ def check(
             "changes on every step as a tensor, or leave it out"
         )
     limits = _ALWAYS if device.type == "cuda" else _NEEDS_A_GPU + _ALWAYS
+    limits += (_ISLANDS,) * checker.has_islands
     return CheckReport(checker.steps, checker.replays, tuple(warnings), limits, not objections)
 
 

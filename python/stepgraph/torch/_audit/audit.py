@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ... import _keys
+from .._islands.plan import Plan
 from .._key.arguments import is_plain
 from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
@@ -64,6 +65,7 @@ class Audit:
         self.switches_streams = False
         self.may_draw = False  # Random numbers.
         self.scalers: list[torch.amp.GradScaler] = []
+        self.islands: list[Plan] = []
         self.passed = False  # The latest two calls that could be compared have agreed.
         self.generators: list[torch.Generator] = []
         self.written_inputs: list[int] = []
@@ -80,7 +82,8 @@ class Audit:
 
     def remakes_gradient(self, parameter: Tensor) -> bool:
         """Whether the step is known to overwrite the gradient's buffer before it reads it."""
-        return not self.calls_foreign_code and self._gathered_early.get(id(parameter)) is False
+        unseen = self.calls_foreign_code or self.islands
+        return not unseen and self._gathered_early.get(id(parameter)) is False
 
     def review(
         self,
@@ -99,6 +102,11 @@ class Audit:
         if outcome.gathered_early != self._gathered_early:  # Our gradient copies change the ops.
             self._digests, self._gathered_early = None, outcome.gathered_early
         recorder = hazards.recorder
+        earlier, self.islands = self.islands, hazards.islands.plans
+        for plan, before in zip(self.islands, earlier, strict=False):
+            if difference := plan.difference(before):
+                hazards.add_error(plan.problem(difference), plan.where)
+                self._digests = None  # The ops after it differ too, through no fault of theirs.
         problems = [f"{where}: {what}" for where, what in hazards.errors.items()]
         problems += _unfinished_scaler(recorder)
         digests = array("q", [number for op in recorder.ops for number in _digest(op)])

@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._core import Error
 from .. import _torch_compat as compat
+from .._islands.audit import IslandAudit
 from .._key.tracked_state import TrackedState
 from .._undo import replaced
 from . import source_location
@@ -24,15 +25,15 @@ from .host_trace import HostTrace
 from .interception import calls_reported, foreign_calls_reported, pretended_capture, waits_reported
 from .op_recorder import Observer, OpRecorder, aten, tensors_in, written_by
 from .placement import UNKNOWN_WAIT, UPLOAD, Placement, wait_in_op
-from .unsupported import COLLECTIVE_REMEDY
+from .unsupported import COLLECTIVE_REMEDY, ISLAND
 
 _READ = (
     "the step reads a tensor on the host ({}), and a replay runs no Python. Return the tensor and "
-    "read it outside, or decide on the device with torch.where"
+    "read it outside, decide on the device with torch.where, or read it in " + ISLAND
 )
 _SHAPE = (
     "the shape of {} depends on the data, and a graph's shapes are fixed. Keep the shape, and mask "
-    "with torch.where or masked_fill"
+    "with torch.where or masked_fill; or do that in " + ISLAND
 )
 _HOST_TENSOR = (
     "the step uses a tensor on the CPU ({}), which a replay would neither read nor change again. "
@@ -44,7 +45,7 @@ _SEED = (
 )
 _HOST_RANDOM = (
     "the step draws from Python's or NumPy's generator, and a graph would keep one draw. Draw with "
-    "PyTorch on the device, or outside the step, and pass the value in"
+    "PyTorch on the device, outside the step, or in " + ISLAND
 )
 _SCHEDULER = "a replay runs no Python, so step the scheduler outside the graphed function"
 _OLD_TRANSFORMERS = ". That is in Transformers 4, and version 5 can be captured"
@@ -101,6 +102,7 @@ class Hazards(TorchFunctionMode):
         super().__init__()
         self.recorder = OpRecorder(inputs)
         self.trace = HostTrace(tracked)
+        self.islands = IslandAudit(tracked, self, device, for_check)
         self._tracked = tracked
         self.errors: dict[str, str] = {}  # By file and line: the first error there.
         self.warnings: dict[str, None] = {}
@@ -150,6 +152,7 @@ class Hazards(TorchFunctionMode):
             calls_reported("manual_seed", "manual_seed_all", on_call=lambda: self.add_error(_SEED)),
             replaced(self.recorder, observer=self._observe),
             replaced(self._tracked, function=self.trace.call),
+            self.islands.watching(),
             self,
             self.recorder,
         ):
@@ -274,7 +277,7 @@ class Hazards(TorchFunctionMode):
         if on_device and torch.Tag.data_dependent_output in func.tags:
             return _read_by_item()
         if "ctc_loss" in name:
-            return "ctc_loss reads its lengths on the host. Graph other parts of the step"
+            return "ctc_loss reads its lengths on the host. Call it in " + ISLAND
         if on_device and _shape_depends_on_data(func, args, kwargs):
             return _SHAPE.format("indexing with a mask" if name.startswith("index") else name)
         if self._device.type == "cpu" or func.namespace == "profiler":

@@ -38,7 +38,8 @@ def explain(finding: Finding) -> str:
         return text
     return (
         f"{text}, which a replay cannot repeat. Move that call or line out of the graphed "
-        f"function; or, if training does not depend on it, pass excuse=[{finding.name!r}]"
+        f"function, or into {unsupported.ISLAND}; or, if training does not depend on it, pass "
+        f"excuse=[{finding.name!r}]"
     )
 
 
@@ -120,6 +121,9 @@ class HostAudit:
         tracked, review = self._tracked, self.reviews.setdefault(audit, Review())
         footprint = hazards.trace.take(hazards.recorder.has_used)
         unsupported.require_no_own_graphs(value for value, _ in footprint.outside.values())
+        for name, line, problem in hazards.islands.shared_state(footprint):
+            if not self.guards.is_excused(name):
+                hazards.add_error(problem, line)
         if outcome.made_state:
             review.start_over()
             return Conclusion(audit.review(tracked, hazards, outcome), [], "")

@@ -1,5 +1,6 @@
 """Traces a PyTorch step's use of Python state, and leaves out what the wrapper sees to itself."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from . import native_state
 
 T = TypeVar("T")
 
-_MODULE_ENTRY = "stepgraph.torch._graphed_module"
+_MODULE_ENTRY, _ISLAND_ENTRY = "stepgraph.torch._graphed_module", "stepgraph.torch._eager"
 
 values.declare(
     plain=(torch.dtype, torch.device, torch.memory_format),
@@ -33,6 +34,8 @@ def _role_of(module: str, function: str) -> Role | None:
         return Role.OURS
     if module == _MODULE_ENTRY and function in ("__call__", "__wrapped__"):
         return Role.STEP  # These lead on to a graphed module's own forward pass.
+    if module == _ISLAND_ENTRY:
+        return Role.SILENT
     if module.startswith("stepgraph."):
         return Role.RELAY if function == "__torch_function__" else None
     if module.partition(".")[0] != "torch":
@@ -41,7 +44,7 @@ def _role_of(module: str, function: str) -> Role | None:
 
 
 class HostTrace:
-    """That of one call. `footprint` is there once `call` has returned."""
+    """That of one call. `footprint` is there from the start of `call`."""
 
     def __init__(self, tracked: TrackedState) -> None:
         self.footprint: Footprint | None = None
@@ -60,9 +63,8 @@ class HostTrace:
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         framework = tracer.Framework(_role_of, self._is_managed)
-        result, self.footprint = tracer.trace(
-            self._function, args, kwargs, self._roots(), framework
-        )
+        begun = functools.partial(setattr, self, "footprint")
+        result, _ = tracer.trace(self._function, args, kwargs, self._roots(), framework, begun)
         return result
 
     def aside(

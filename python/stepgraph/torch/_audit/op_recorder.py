@@ -51,7 +51,7 @@ class Op(NamedTuple):
     made: list[tuple[int, Block]]  # Its new storages, with their positions among its results.
     where: str
     grad_enabled: bool  # Some kernels return a workspace for the backward pass only if it is.
-    draws: tuple[int, int] | None  # For a random op: `_position()` before it and after it.
+    draws: tuple[int, int] | None  # For a random op: `position()` before it and after it.
 
     def leaves(self) -> Iterator[Any]:
         return leaves([self.args, list(self.kwargs.values())])
@@ -193,13 +193,29 @@ class OpRecorder(compat.DispatchMode):
                 if self.before_write and view.block.origin == "outside":
                     self.before_write(tensor.untyped_storage())
         random = torch.Tag.nondeterministic_seeded in func.tags
-        before = self._position() if random else 0
+        before = self.position() if random else 0
         with _counted(written if func.__name__.startswith(compat.FOREACH_PREFIX) else ()):
             result = func(*args, **kwargs)
-        draws = (before, self._position()) if random else None
+        draws = (before, self.position()) if random else None
         # The arguments are described after the op, as it may have resized its `out`.
         self._record(func, _mapped(self.view, args), _mapped(self.view, kwargs), result, draws)
         return result
+
+    def note_writes(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """For an op that is not recorded, and may write what the step or its caller will read."""
+        written = written_by(func, args, kwargs) if isinstance(func, compat.OpOverload) else ()
+        for tensor in (x for x in written if x.layout is torch.strided):
+            if self.has_used(tensor):
+                self.written.add(self.view(tensor).block)
+            if self.before_write and self.is_from_outside(tensor):
+                self.before_write(tensor.untyped_storage())
+
+    def record_call(
+        self, func: Any, args: list[Any], result: object, draws: tuple[int, int]
+    ) -> None:
+        """Record a call of Python as if it were one op."""
+        self.where = source_location.here() or self.where
+        self._record(func, _mapped(self.view, args), {}, result, draws)
 
     def replay(self) -> None:
         """Run the ops again. Results that are still held are overwritten, as in a graph."""
@@ -251,7 +267,8 @@ class OpRecorder(compat.DispatchMode):
         for generator, state in zip(self._generators, states, strict=True):
             generator.set_state(state)
 
-    def _position(self) -> int:
+    def position(self) -> int:
+        """Numbers the default generators' states, in the order in which they were first seen."""
         state = hash(tuple(tuple(state.tolist()) for state in self._states()))
         return self._positions.setdefault(state, len(self._positions))
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from .. import _torch_compat as compat
 from . import source_location
 from .op_recorder import leaves, tensors_in
+from .unsupported import ISLAND
 
 UPLOAD = (
     "the step copies from the host to the device, which a graph cannot repeat. Make the tensor "
@@ -39,7 +40,7 @@ _WAITS = "{} waits for the device, which a graph cannot. {}"
 UNKNOWN_WAIT = _WAITS.format(
     "a call here", "It may copy an index or a number from the host, or read a tensor's value"
 )
-_OUTSIDE = "Move it out of the step"
+_OUTSIDE = f"Move it out of the step, or into {ISLAND}"
 # By op: what to do instead. Only their CUDA code, or their CUDA backward pass, shows the wait.
 _ALWAYS_WAIT = {
     compat.LINALG_CHECK: "For linalg.inv, solve or cholesky, use the form that ends in _ex",

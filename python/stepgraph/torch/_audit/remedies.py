@@ -1,11 +1,11 @@
 """Adds a remedy that the user can follow to a fault whose line is a library's."""
 
 from .source_location import IN_LIBRARY, IN_OPTIMIZER
-from .unsupported import STEP_OUTSIDE
+from .unsupported import ISLAND, STEP_OUTSIDE
 
 _CALL_OUTSIDE = (
     "That line is a library's. Turn off what it does there, if it has an option for that, or make "
-    "that call outside the graphed function"
+    f"that call outside the graphed function or in {ISLAND}"
 )
 
 

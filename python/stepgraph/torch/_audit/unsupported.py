@@ -10,6 +10,7 @@ from ..._core import Error
 from .._runtime.autograd_graph import leaves_among, nodes_from
 from .._torch_compat import COMPILED_CALL
 
+ISLAND = "a function under @stepgraph.torch.eager"
 STEP_OUTSIDE = (
     "Leave it out of optimizer=, graph only the forward and backward passes, and call "
     "optimizer.step() outside"

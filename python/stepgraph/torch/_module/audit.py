@@ -68,7 +68,7 @@ _SPARSE = "a graph cannot hold a sparse gradient. Use sparse=False in the embedd
 _BACKWARD_WRITES = "its backward pass changes {}, and a replay runs no Python"
 _NO_REHEARSAL = "its backward pass failed when it was tried with autograd.grad: {}"
 _NO_ROOM = "there is too little memory to audit its backward pass"
-_OF_LEAVES = ("grad", "is_leaf", "grad_fn", "requires_grad_", "register_hook")
+_OF_LEAVES = ("grad", "is_leaf", "requires_grad_", "register_hook")
 
 
 class _LeavesWanted(TorchFunctionMode):
@@ -125,10 +125,11 @@ class ModuleAudit:
         arguments = [inputs.tensors[index] for index in inputs.differentiable()]
         versions = list(map(compat.version_of, arguments))
         trained = [p for p in tracked.parameters if p.requires_grad]
+        wanted: list[tuple[str, str | None]] = []  # Within an island, the audit takes no error.
         with contextlib.ExitStack() as swapped:
 
             def on_wanted(what: str) -> None:
-                self._refuse(_NEEDS_LEAVES.format(what), source_location.here())
+                wanted.append((_NEEDS_LEAVES.format(what), source_location.here()))
                 swapped.close()
 
             swapped.enter_context(stood_in(trained, lambda p: linked(p, p)))
@@ -136,6 +137,8 @@ class ModuleAudit:
             with hazards.watching():
                 with _LeavesWanted(trained, on_wanted):
                     results, outputs = forward_pass.run(tracked, call, inputs, self._is_record)
+                for problem, where in wanted:
+                    self._refuse(problem, where)
                 if versions != list(map(compat.version_of, arguments)):
                     self._refuse(WRITES_ARGUMENT)
                 if inputs.changes():
@@ -230,6 +233,7 @@ class ModuleAudit:
         with (
             nesting.graphed_call(),
             torch.autocast(device.type, enabled=False),
+            replaced(hazards.islands, is_rehearsal=True),
             replaced(recorder, before_write=undo.save),
         ):
             (problem, where), footprint = hazards.trace.aside(_try_backward, outputs, edges)

@@ -18,6 +18,7 @@ from torch.optim.optimizer import (
 from .._audit import source_location
 from .._hooks import untraced
 from .._key.tracked_state import TrackedState
+from .._runtime import nesting
 from .._torch_compat import CAPTURABLE_DEVICES, SCALER_FILE, SKIPS_OVERFLOW, WARNED_UNCAPTURED
 from .._undo import replaced
 from .hyperparameters import Group, LiveValue
@@ -77,7 +78,8 @@ class _TrueForScalers:
 
     @untraced
     def __bool__(self) -> bool:
-        return self._truth or SCALER_FILE in source_location.torch_files()
+        is_adapted = not nesting.here.is_in_island
+        return self._truth or (is_adapted and SCALER_FILE in source_location.torch_files())
 
 
 class Adapter:
@@ -106,7 +108,7 @@ class Adapter:
 
         @untraced
         def before(optimizer: Optimizer, *_: object) -> None:
-            if threading.get_ident() != thread:
+            if threading.get_ident() != thread or nesting.here.is_in_island:
                 return
             nested = any(optimizer is other for other, _ in updates)
             updates.append((optimizer, contextlib.ExitStack()))
@@ -122,7 +124,7 @@ class Adapter:
 
         @untraced
         def after(*_: object) -> None:
-            if threading.get_ident() == thread:
+            if threading.get_ident() == thread and not nesting.here.is_in_island:
                 updates.pop()[1].close()
 
         with contextlib.ExitStack() as stack:

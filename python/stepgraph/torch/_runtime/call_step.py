@@ -22,7 +22,7 @@ from .._optim.overflow import state_tensors
 from .._torch_compat import LENGTHS_ERROR, version_of
 from . import nesting
 from .exchange import Containers, Edit, Inputs, Original, Outcome, was_cut_off
-from .gradient_buffers import gather, gathered_early
+from .gradient_buffers import count_buffers, gather, gathered_early
 
 _CACHE_HINT = ", such as the output's loss alone; or call the model with use_cache=False"
 _PASSED_TWICE = (
@@ -66,7 +66,14 @@ def run(
             with _host_lengths_explained():
                 result = tracked.function(*args, **kwargs)
             trained = adapter.updates or made_gradients()
+        # Islands give gradients to parameters that a warm-up may have left without a buffer.
+        buffers_before = (
+            count_buffers(tracked.parameters) if hazards and hazards.islands.plans else None
+        )
         gather(tracked.parameters)
+        made_buffers = buffers_before is not None and buffers_before != count_buffers(
+            tracked.parameters
+        )
 
     leaves: list[Any] = []
     node = _tree.flatten(result, leaves)
@@ -90,7 +97,7 @@ def run(
         changes,
         [] if trained or any(each.gradient is not None for each in changes) else differentiable,
         adapter.updates,
-        adapter.made_state,
+        adapter.made_state or made_buffers,
         gathered,
         hazards.recorder.version_handles(_our_own(tracked)) if hazards else [],
     )

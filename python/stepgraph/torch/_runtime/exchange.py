@@ -4,7 +4,7 @@ The step works on buffers, in containers that were made for it. All that it does
 on to the caller's own: changes in place, gradients, `requires_grad`, and what it stores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
     tensor_changes: list[TensorChange]
     awaiting_backward: list[int]  # Leaves that required a gradient, if no backward pass ran.
     updates: int  # Calls of an optimizer's `step`.
-    made_state: bool  # Whether an optimizer allocated state.
+    made_state: bool  # Whether it allocated an optimizer's state, or a gradient's buffer.
     gathered_early: dict[int, bool]  # As the function of that name gives it.
     version_handles: list[Tensor]  # Of an audited call: see `OpRecorder.version_handles`.
 
@@ -178,8 +178,9 @@ def _place_of(x: Tensor) -> object:
 class Containers:
     """Finds what a step has stored in the containers that it was given."""
 
-    def __init__(self, given: object) -> None:
-        self._before = list(_tree.walk(given))
+    def __init__(self, given: object, whole: Container[int] = ()) -> None:
+        """Those whose ids are in `whole` are left out."""
+        self._before = list(_tree.walk(given, whole))
 
     def edits(self) -> list[tuple[Edit, list[Any]]]:
         """Each container that has changed, with its leaves, of which old ones are Originals."""

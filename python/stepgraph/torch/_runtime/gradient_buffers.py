@@ -57,6 +57,10 @@ def holder_of(parameter: Tensor) -> BufferHolder:
     return cast(BufferHolder, holder)
 
 
+def count_buffers(parameters: Sequence[Tensor]) -> int:
+    return sum(holder_of(parameter)[0] is not None for parameter in parameters)
+
+
 def hide_buffer(parameter: Tensor) -> bool:
     """If its gradient is the buffer, put an alias in its place until the next `gather`.
 

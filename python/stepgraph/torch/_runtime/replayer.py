@@ -40,11 +40,12 @@ from .._audit import unsupported
 from .._audit.audit import DETACHED, Audit
 from .._audit.hazards import Hazards
 from .._audit.host_audit import Conclusion, HostAudit, explain_unsettled
+from .._islands.capture import IslandCapture
 from .._key.arguments import AmbientKey, Call
 from .._key.sharing import Sharing
 from .._key.tracked_state import Effects, TrackedState
 from .._torch_compat import advance_versions
-from . import capture, loans, shared_gpu
+from . import capture, loans, nesting, shared_gpu
 from .exchange import Outcome
 from .memory import Demand, MemoryClient, NoRoomError, Pool, as_unowned
 from .recording import Memo, Program, Recording
@@ -60,6 +61,10 @@ _NO_ROOM = "its capture ran out of memory"
 _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
     "that names no stream, is missing from the graph."
+)
+_ISLANDS_NOTE = (
+    "Replays run eager islands. Their time on the host, with any wait for the device, is part of "
+    "dispatch, and execute includes the gaps that they leave."
 )
 # The ids of the models, or else optimizers, that a graphed function is running on now.
 _RUNNING: set[int] = set()
@@ -167,6 +172,8 @@ class Replayer(abc.ABC):
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self._gpu.lock:
+            if nesting.here.is_in_island:  # Its graphs might share a pool with those around it.
+                raise _core.Error("a graphed function was called within an island. Call it outside")
             if self._is_running():
                 raise _core.Error(
                     "a graphed function was called while another on the same model was running. "
@@ -435,7 +442,14 @@ class Replayer(abc.ABC):
         def unguarded(reason: str) -> None:
             (self._warn if audit.calls_foreign_code else self.notes.add)(_UNGUARDED.format(reason))
 
-        return capture.capture(self._gpu, pool, body, audit, leaves, unguarded)
+        def with_islands(recording: Recording) -> T:
+            islands = IslandCapture(audit.islands, recording, pool, self._host.guards, self._warn)
+            with nesting.islands_handled(islands.call):
+                return body(recording)
+
+        if audit.islands:
+            self.notes.add(_ISLANDS_NOTE)
+        return capture.capture(self._gpu, pool, with_islands, audit, leaves, unguarded)
 
     def _recover(self, error: BaseException, info: KeyInfo, pool: Pool) -> None:
         """Free what a failed capture took. It raises, unless the call is to run eagerly."""
