@@ -62,6 +62,8 @@ def environment(build):
         # A kernel that was compiled here has no code, and must not be kept for a real GPU.
         "USE_KERNEL_CACHE": "0",
         "USE_PYTORCH_KERNEL_CACHE": "0",
+        # A few eager ops, such as an outer product by bmm, would go to Triton, which cannot launch.
+        "TORCH_DISABLE_NATIVE_JIT": "1",
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         "TRITON_CACHE_DIR": str(folder / "triton"),
     }

@@ -100,6 +100,17 @@ class Router(DispatchMode):
     A mode for each capture would not do, as autograd undoes a change of mode within a node.
     """
 
+    def __init__(self):
+        super().__init__()
+        self.made = []
+
+    def end(self):
+        """Until now, a later capture may have computed with what an earlier one made."""
+        self.__exit__(None, None, None)
+        for storage in self.made:
+            storage.fill_(255)
+        self.made.clear()
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if device.capture is None:
             return func(*args, **kwargs or {})
@@ -107,7 +118,9 @@ class Router(DispatchMode):
         recorded = len(recorder.ops)
         result = recorder.__torch_dispatch__(func, types, args, kwargs)
         made = (recorder.storages[b]() for op in recorder.ops[recorded:] for _, b in op.made)
-        device.capture.memory += (x for x in made if x is not None and x.device.type == "cpu")
+        made = [x for x in made if x is not None and x.device.type == "cpu"]
+        self.made += made
+        device.capture.memory += made
         if func.__name__.startswith(ALLOCATIONS):
             del recorder.ops[recorded:]
             result.zero_()  # The capture computes with it, and may take it for indices.
@@ -169,9 +182,6 @@ class CUDAGraph:
         recorded.observer = recorded.before_write = device.capture = None
         self.undo.restore()
         self.undo = None
-        for block, ref in recorded.storages.items():
-            if block.origin == "made" and (storage := ref()) is not None:
-                storage.fill_(255)
         self.safe = {id(x) for x in self.memory if _is_owned(x)}
         for generator, state in self.states:
             generator.set_state(state)
@@ -216,7 +226,8 @@ def stream(stream):
     finally:
         device.current = before
         if device.router is not router:
-            device.router = device.router.__exit__(None, None, None)
+            device.router.end()
+            device.router = None
 
 
 def current_stream(device=None):
