@@ -4,5 +4,15 @@ from ._check import CheckReport, check
 from ._eager import eager
 from ._graphed import Graphed, graphed
 from ._graphed_module import graphed_module, graphs_of
+from ._padding.buckets import Buckets
 
-__all__ = ["CheckReport", "Graphed", "check", "eager", "graphed", "graphed_module", "graphs_of"]
+__all__ = [
+    "Buckets",
+    "CheckReport",
+    "Graphed",
+    "check",
+    "eager",
+    "graphed",
+    "graphed_module",
+    "graphs_of",
+]

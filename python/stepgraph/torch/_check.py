@@ -19,7 +19,7 @@ from ._audit import source_location, unsupported
 from ._audit.audit import DETACHED, Audit
 from ._audit.hazards import Hazards
 from ._audit.host_audit import HostAudit, explain_unsettled
-from ._audit.op_recorder import OpRecorder, View
+from ._audit.op_recorder import OpRecorder
 from ._graphed import Graphed, KeyFunction, device_of, names_in
 from ._islands.audit import OtherResultError, explains_difference
 from ._key.arguments import AmbientKey, Call
@@ -111,18 +111,6 @@ def _restored(tracked: TrackedState, undo: Undo) -> Iterator[None]:
             parameter.requires_grad_(requires_grad).grad = gradient
 
 
-def _written_outside(recorder: OpRecorder) -> list[Tensor]:
-    """The storages from outside the step that it wrote, as flat tensors of the dtype it used."""
-    views = (x for op in recorder.ops for x in op.leaves() if isinstance(x, View))
-    dtypes = {x.block: x.dtype for x in views if x.block in recorder.written}
-    storages = ((recorder.storages[b](), dtypes[b]) for b in dtypes if b.origin == "outside")
-    return [
-        torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
-        for storage, dtype in storages
-        if storage is not None
-    ]
-
-
 class _Checker:
     def __init__(self, tracked: TrackedState, host: HostAudit, device: torch.device) -> None:
         self.undo = Undo()
@@ -204,7 +192,7 @@ class _Checker:
             self.objections["an op that takes functions kept the step from being replayed"] = None
             self.done.update([batch] * info.audit.passed)
         elif info.recorded and expected is not None and not outcome.made_state:
-            eager = outcome.tensors() + _written_outside(info.recorded.recorder)
+            eager = outcome.tensors() + list(info.recorded.recorder.written_outside().values())
             excused = explains_difference(info.recorded.recorder.ops, hazards.recorder.ops, _agree)
             agreed = excused or self._agrees(expected, eager, hazards.recorder.where)
             if agreed and info.audit.passed:
@@ -229,7 +217,7 @@ class _Checker:
         recorder, undo = info.recorded.recorder, Undo()
         if any(ref() is None for ref in info.audit.outside):
             return None  # The audit of this call will report the tensor that was replaced.
-        written = _written_outside(recorder)
+        written = list(recorder.written_outside().values())
         for tensor in written:
             undo.save(tensor.untyped_storage())
         states = [(generator, generator.get_state()) for generator in info.audit.generators]

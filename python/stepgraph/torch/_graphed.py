@@ -78,6 +78,7 @@ class Graphed(Generic[P, R]):
         _core.Cache(None, limits.name, *limits.for_cache())
 
     _device: torch.device | None = None
+    _run: Callable[[tuple[Any, ...], dict[str, Any]], Any]  # Once there is a device.
     _on_step: _cache.OnStep | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -109,7 +110,7 @@ class Graphed(Generic[P, R]):
         device = parameters[0].device if parameters else device_of(args, kwargs, self._device)
         if device != self._device:
             self._move_to(device)
-        result: R = self._runner.run(args, kwargs)
+        result: R = self._run(args, kwargs)
         if self._on_step:
             _cache.deliver_steps(self._runner.cache, self._on_step)
         return result
@@ -151,6 +152,7 @@ class Graphed(Generic[P, R]):
             self._runner = HostRunner(self._tracked, self._ambient, self._limits)
             self._runner.cache.warn(f"{subject} is not on a CUDA device, so it runs eagerly")
         self._runner.cache.keep_steps(self._on_step is not None)
+        self._run = self._runner.run
         self._device = device
 
     def _runner_on(self, gpu: torch.device) -> HostRunner | Replayer:

@@ -16,6 +16,9 @@ from ._graphed import Graphed, HostRunner, KeyFunction, names_in, require_counts
 from ._key.arguments import AmbientKey
 from ._key.tracked_state import TrackedState
 from ._module.replayer import ModuleReplayer
+from ._padding.advice import ShapesSeen
+from ._padding.buckets import Buckets, Groups
+from ._padding.padder import Padder
 from ._runtime import nesting
 from ._runtime.replayer import Limits, Replayer
 
@@ -59,22 +62,29 @@ class GraphedForward(Graphed[..., Any]):
 
     _module: nn.Module
     _earlier: Callable[..., Any] | None  # The `forward` that it had, unless that was its class's.
+    _groups: Groups | None
 
-    def __init__(self, module: nn.Module, ambient: AmbientKey, limits: Limits) -> None:
+    def __init__(
+        self, module: nn.Module, ambient: AmbientKey, limits: Limits, groups: Groups | None
+    ) -> None:
         earlier: Any = module.forward
         is_own = getattr(earlier, "__func__", None) is type(module).forward
         state = {"_module": module, "_earlier": None if is_own else earlier}
-        self.__setstate__(state | {"_ambient": ambient, "_limits": limits})
+        self.__setstate__(state | {"_ambient": ambient, "_limits": limits, "_groups": groups})
         self._tracked.refresh()  # Raises now, not in the first call, for what cannot be graphed.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_module", "_earlier", "_ambient", "_limits")}
+        return {
+            name: vars(self)[name]
+            for name in ("_module", "_earlier", "_ambient", "_limits", "_groups")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # So that the compiler calls it as it traces. This imports the compiler, which takes time.
         torch.compiler.assume_constant_result(_warn_of_compiler)
         self._dispatch_modes = compat.dispatch_mode_count()
+        self._shapes = ShapesSeen()
         self._plain_calls = collections.Counter[str]()
 
     @property
@@ -90,6 +100,10 @@ class GraphedForward(Graphed[..., Any]):
     def _tracked(self) -> TrackedState:
         return TrackedState(self.__wrapped__, self._module, None, whole_step=False)
 
+    @functools.cached_property
+    def _padder(self) -> Padder | None:
+        return Padder(self._groups, self._tracked) if self._groups else None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or compat.compiler_callback() not in (None, False):
             _warn_of_compiler()
@@ -104,6 +118,7 @@ class GraphedForward(Graphed[..., Any]):
             f"Calls {why} ran as the plain module, and are in no figure here: {count}."
             for why, count in self._plain_calls.items()
         }
+        counted |= (self._padder or self._shapes).notes()
         notes |= counted
         try:
             return super().report()
@@ -123,6 +138,13 @@ class GraphedForward(Graphed[..., Any]):
         if isinstance(self._runner, HostRunner) and tracked.watch.changes():
             tracked.refresh()  # New parameters may be on a GPU.
         return super().__call__(*args, **kwargs)
+
+    def _move_to(self, device: torch.device) -> None:
+        super()._move_to(device)
+        if self._padder:
+            self._run = functools.partial(self._padder.call, runner=self._runner)
+        elif isinstance(self._runner, ModuleReplayer):
+            self._runner.shapes = self._shapes
 
     def _runner_on(self, gpu: torch.device) -> HostRunner | Replayer:
         try:
@@ -148,6 +170,7 @@ def graphed_module(
     key: KeyFunction = None,
     max_graphs: int = 64,
     fall_back: bool = True,
+    buckets: Buckets | Iterable[Buckets] | None = None,
     *,
     excuse: Iterable[str] = (),
     name: str | None = None,
@@ -162,6 +185,8 @@ def graphed_module(
             takes forward's arguments, or none.
         max_graphs: The least recently used key makes room.
         fall_back: Run what cannot be replayed eagerly, with a warning. If False, raise instead.
+        buckets: Pads arguments to a few sizes, and cuts the results back. Each bucket is checked on
+            its first two calls, which raise if padding changes the results or the gradients.
         excuse: Names of Python state on which training does not depend, as warnings give them.
         name: For its warnings and reports, in place of its class's.
     """
@@ -181,7 +206,8 @@ def graphed_module(
         raise _core.Error(f"this {type(inner).__name__} is graphed already")
     limits = Limits(_IN_FLIGHT, max_graphs, bool(fall_back), excused=names_in(excuse))
     limits = limits._replace(name=_cache.checked_name(name, type(inner).__name__))
-    vars(inner)["forward"] = GraphedForward(inner, AmbientKey(key), limits)
+    groups = None if buckets is None else Groups(buckets)
+    vars(inner)["forward"] = GraphedForward(inner, AmbientKey(key), limits, groups)
     return module
 
 

@@ -6,7 +6,7 @@ They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless it nam
 
 import collections
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -120,6 +120,32 @@ GENERATOR_ERROR = "CUDAGeneratorImpl"  # 2.6: a generator cannot be saved or see
 
 class DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True  # 2.6 ignores it.
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn TF32 off for matrix products. From 2.9 there are two ways, which must not be mixed."""
+    try:
+        before, full, choose = (
+            torch.get_float32_matmul_precision(),
+            "highest",
+            torch.set_float32_matmul_precision,
+        )
+    except RuntimeError:
+        matmul = torch.backends.cuda.matmul
+        before, full, choose = (
+            matmul.fp32_precision,
+            "ieee",
+            partial(setattr, matmul, "fp32_precision"),
+        )
+    if before == full:  # Choosing it would still change what the other way reports.
+        yield
+        return
+    choose(full)
+    try:
+        yield
+    finally:
+        choose(before)
 
 
 def is_under_transform() -> bool:

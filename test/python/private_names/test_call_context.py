@@ -55,6 +55,19 @@ class Surroundings(Quiet):
             seen.append(compat.is_under_transform())
         self.assertEqual(seen, [False, True, True])
 
+    def test_tf32_is_turned_off_however_it_was_turned_on(self):
+        matmul = torch.backends.cuda.matmul
+        ways = [("allow_tf32", True, False)]
+        ways += [("fp32_precision", "tf32", "ieee")] * hasattr(torch.backends.cudnn, "conv")
+        for name, on, off in ways:
+            setattr(matmul, name, on)
+            try:
+                with compat.full_precision():
+                    self.assertEqual(getattr(matmul, name), off)
+                self.assertEqual(getattr(matmul, name), on)
+            finally:
+                setattr(matmul, name, off)
+
     def test_dispatch_modes(self):
         before = compat.dispatch_mode_count()
         with FlopCounterMode(display=False):

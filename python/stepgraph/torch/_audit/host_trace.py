@@ -62,20 +62,29 @@ class HostTrace:
         self._managed_holders = {id(holder) for holder in self._optimizer_containers()}
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
+        return self.follow(
+            self._function, args, kwargs, functools.partial(setattr, self, "footprint")
+        )
+
+    def follow(
+        self,
+        function: Callable[..., T],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        on_begin: Callable[[Footprint], object],
+    ) -> T:
+        """Trace any function, with what the step has been found to reach so far."""
+        known = self.footprint.outside.values() if self.footprint else ()
+        roots = [*self._roots(), *((name, value) for value, name in known)]
         framework = tracer.Framework(_role_of, self._is_managed)
-        begun = functools.partial(setattr, self, "footprint")
-        result, _ = tracer.trace(self._function, args, kwargs, self._roots(), framework, begun)
-        return result
+        return tracer.trace(function, args, kwargs, roots, framework, on_begin)[0]
 
     def aside(
         self, function: Callable[..., T], /, *args: Any, **kwargs: Any
     ) -> tuple[T, Footprint]:
-        """Trace other code apart from the call, during it or after it, with what that has found."""
-        known = self.footprint.outside.values() if self.footprint else ()
-        roots = [*self._roots(), *((name, value) for value, name in known)]
-        return tracer.trace(
-            function, args, kwargs, roots, tracer.Framework(_role_of, self._is_managed)
-        )
+        """Trace other code than the step, during its call or after it."""
+        footprints: list[Footprint] = []
+        return self.follow(function, args, kwargs, footprints.append), footprints[0]
 
     def take(self, was_used: Callable[[Tensor], bool]) -> Footprint:
         """Hand the footprint over, with the places in PyTorch's C++ that ops depend on."""

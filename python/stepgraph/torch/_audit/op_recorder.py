@@ -132,6 +132,16 @@ class OpRecorder(compat.DispatchMode):
     def has_used(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() in self._blocks
 
+    def written_outside(self) -> dict[int, Tensor]:
+        """By serial: the outside storages that it wrote, as flat tensors of the dtype it used."""
+        views = (x for op in self.ops for x in op.leaves() if isinstance(x, View))
+        dtypes = {x.block: x.dtype for x in views if x.block in self.written}
+        return {
+            block.number: torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+            for block, dtype in dtypes.items()
+            if block.origin == "outside" and (storage := self.storages[block]()) is not None
+        }
+
     def version_handles(self, left_out: Sequence[Tensor]) -> list[Tensor]:
         """For each tensor from outside whose version the step advanced: an alias with no memory.
 

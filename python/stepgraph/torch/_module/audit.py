@@ -15,7 +15,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from torch.overrides import TorchFunctionMode
 
 from ... import _tree
-from ..._host_state import effects, places
+from ..._host_state import effects
 from ..._host_state.footprint import Footprint, describe
 from ..._host_state.guards import Guard, Guards
 from .. import _torch_compat as compat
@@ -115,7 +115,6 @@ class ModuleAudit:
         self._passes = passes
         self._hazards = hazards
         self._guards = guards
-        self._opened: set[int] = set()
 
     def run(self, call: Call, buffers: list[Tensor]) -> tuple[Results, list[Tensor], Outcome]:
         """Returns the call's results, its outputs, and what the audit compares of them."""
@@ -125,6 +124,7 @@ class ModuleAudit:
         arguments = [inputs.tensors[index] for index in inputs.differentiable()]
         versions = list(map(compat.version_of, arguments))
         trained = [p for p in tracked.parameters if p.requires_grad]
+        is_record = self._passes.records.learning(lambda: self._footprint)
         wanted: list[tuple[str, str | None]] = []  # Within an island, the audit takes no error.
         with contextlib.ExitStack() as swapped:
 
@@ -136,7 +136,7 @@ class ModuleAudit:
             edges = list(map(get_gradient_edge, arguments + trained))
             with hazards.watching():
                 with _LeavesWanted(trained, on_wanted):
-                    results, outputs = forward_pass.run(tracked, call, inputs, self._is_record)
+                    results, outputs = forward_pass.run(tracked, call, inputs, is_record)
                 for problem, where in wanted:
                     self._refuse(problem, where)
                 if versions != list(map(compat.version_of, arguments)):
@@ -160,19 +160,6 @@ class ModuleAudit:
 
     def _refuse(self, problem: str, where: str | None = None) -> None:
         self._hazards.add_error(problem, where or self._passes.where)
-
-    def _is_record(self, value: object) -> bool:
-        """Whether the call made it, and its attributes are all that there is to it."""
-        kind = type(value)
-        in_python = places.can_change(kind) and kind.__new__ is object.__new__
-        is_own = in_python and self._footprint.name_of(value) is None
-        if not is_own or isinstance(value, nn.Module) or is_plain(value):
-            return False
-        if id(value) in self._opened:  # It may contain itself.
-            return False
-        self._opened.add(id(value))
-        self._passes.records.add(kind)
-        return True
 
     def _inspect_results(self, results: Results, outputs: list[Tensor]) -> None:
         paths = _tree.paths(results.node, "result")

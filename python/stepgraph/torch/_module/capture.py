@@ -120,7 +120,7 @@ class ModuleCapture:
         written = written_bytes(passes)
         earlier = torch.cat(written) if written else None
         inputs = Inputs(call, buffers)
-        results, outputs = forward_pass.run(self._tracked, call, inputs, passes.is_record)
+        results, outputs = forward_pass.run(self._tracked, call, inputs, passes.records.knows)
         differentiable = [number for number, x in enumerate(outputs) if x.requires_grad]
         self._roots = [
             (get_gradient_edge(x), torch.empty_like(x, device="meta", requires_grad=False))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ... import _tree
-from .._key.arguments import Call
+from ..._host_state import places
+from ..._host_state.footprint import Footprint
+from .._key.arguments import Call, is_plain
 from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
 from .._runtime import exchange, nesting
@@ -22,6 +24,32 @@ class Output:
     """Stands for one of a call's outputs, by its number."""
 
     number: int
+
+
+class Records:
+    """The classes of results that a call makes anew, and that hold nothing but attributes."""
+
+    def __init__(self) -> None:
+        self._classes: set[type] = set()
+
+    def knows(self, value: object) -> bool:
+        return type(value) in self._classes
+
+    def learning(self, footprint: Callable[[], Footprint]) -> IsRecord:
+        """For the result of one traced call."""
+        opened: set[int] = set()  # An object may contain itself.
+
+        def is_record(value: object) -> bool:
+            kind = type(value)
+            in_python = places.can_change(kind) and kind.__new__ is object.__new__
+            is_new = in_python and id(value) not in opened and footprint().name_of(value) is None
+            if not is_new or isinstance(value, nn.Module) or is_plain(value):
+                return False
+            opened.add(id(value))
+            self._classes.add(kind)
+            return True
+
+        return is_record
 
 
 class Results(NamedTuple):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._host_state.guards import Guards
+from .forward_pass import Records
 
 # The numbers of those differentiable outputs that got a gradient in one backward pass, in order.
 Pattern = tuple[int, ...]
@@ -32,7 +33,7 @@ class Passes:
     inner_targets: int = 0  # Backward passes of the first call that ended at an inner output.
     settled: bool = False  # An audited call has had a backward pass, or can get none.
     seen: list[set[int]] = field(default_factory=list)  # Patterns that may still be growing.
-    records: set[type] = field(default_factory=set)  # Classes of results that are made anew.
+    records: Records = field(default_factory=Records)
 
     # A call's sources are the arguments that require a gradient, and then these parameters.
     arguments: int = 0
@@ -51,9 +52,6 @@ class Passes:
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{self.where}: {reason}"
-
-    def is_record(self, value: object) -> bool:
-        return type(value) in self.records
 
     def known_patterns(self) -> set[Pattern]:
         known = self.patterns.setdefault(len(self.sources_of), set())

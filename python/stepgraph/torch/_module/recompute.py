@@ -107,7 +107,7 @@ def recompute(
         sources = [inputs.tensors[index] for index in inputs.differentiable()] + passes.parameters
         edges = list(map(get_gradient_edge, sources))
         with torch.autocast(device.type, then.autocast, enabled=then.autocast is not None):
-            _, outputs = forward_pass.run(tracked, call, inputs, passes.is_record)
+            _, outputs = forward_pass.run(tracked, call, inputs, passes.records.knows)
         outputs = [x for x in outputs if x.requires_grad]
         roots = [get_gradient_edge(outputs[number]) for number in given]
     with nesting.graphed_call():

@@ -23,6 +23,7 @@ from .._audit.host_audit import Conclusion
 from .._audit.op_recorder import default_generators
 from .._key.arguments import AmbientKey, Call
 from .._key.tracked_state import TrackedState
+from .._padding.advice import ShapesSeen
 from .._runtime import exchange, nesting, shared_gpu
 from .._runtime.autograd_graph import Gradients, joined
 from .._runtime.exchange import Outcome
@@ -98,6 +99,7 @@ class ModuleReplayer(Replayer):
         self._said: set[str] = set()
         # Not in autograd's nodes, where the collector could not see that these hold the module.
         self._replayed = weakref.WeakKeyDictionary[WaitingCall, _Replayed]()
+        self.shapes: ShapesSeen | None = None  # If it is set, it hears of each call.
         self.invalidations = 0
 
     def invalidate(self, reason: str, cause: Finding | None = None) -> None:
@@ -105,17 +107,21 @@ class ModuleReplayer(Replayer):
         self.invalidations += 1
         super().invalidate(reason, cause)
 
-    def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
+    def run_unpadded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make an eager call that leads to no graph."""
         with self._gpu.lock:
             cache = self._begin(_core.Key([("call", "unpadded")]))
-            cache.explain_eager(reason)
-            self._room.make(math.inf, is_warmup=False)
+            cache.explain_eager("its bucket was being checked")
             cache.before_launch()
             with nesting.graphed_call():
                 result = self._tracked.function(*args, **kwargs)
             self._end(cache, AS_EAGER)
         return result
+
+    def make_room(self) -> None:
+        """Before eager work of unknown size."""
+        with self._gpu.lock:
+            self._room.make(math.inf, is_warmup=False)
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._room.note_call()
@@ -125,6 +131,8 @@ class ModuleReplayer(Replayer):
         return super()._step(args, kwargs)
 
     def _more_fields(self, call: Call) -> tuple[tuple[str, str], ...]:
+        if self.shapes:
+            self.shapes.note(call.key, self._tracked.function, call.args, call.kwargs)
         fields = super()._more_fields(call)
         for x in call.arguments:
             if x.device != self.device or shared_gpu.is_on_host(x):
@@ -322,7 +330,7 @@ class ModuleReplayer(Replayer):
                 if not retained:
                     waiting.give_up_activations()
                 cache.explain_eager(f"the forward pass was run again, as {surprise}")
-                self._room.make(math.inf, is_warmup=False)
+                self.make_room()
                 cache.before_launch()
                 found = recompute(
                     self._tracked, passes, replayed.circumstances, replayed.constants, gradients
