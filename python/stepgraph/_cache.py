@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import _core, _frameworks
@@ -21,10 +21,24 @@ class Warning(UserWarning):
     __module__ = "stepgraph"
 
 
+class Notes:
+    """A report's notes: fixed ones, and those that `sources` work out whenever it is made."""
+
+    def __init__(self, *fixed: str) -> None:
+        self.sources: list[Callable[[], Iterable[str]]] = []  # None may hold the cache's owner.
+        self._fixed = set(fixed)
+
+    def add(self, note: str) -> None:
+        self._fixed.add(note)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._fixed.union(*(source() for source in self.sources))))
+
+
 def new_cache(
     owner: object,
     name: str,
-    notes: Collection[str],
+    notes: Iterable[str],
     gpu: "_core.GpuTimeline | None" = None,
     limits: tuple[Any, ...] = (),
 ) -> _core.Cache:
@@ -44,12 +58,12 @@ def new_cache(
     return cache
 
 
-def _finish(cache: _core.Cache, notes: Collection[str], process: int) -> None:
+def _finish(cache: _core.Cache, notes: Iterable[str], process: int) -> None:
     if process == os.getpid():
         cache.finish(_frameworks.versions(), list(notes))
 
 
-def report_of(cache: _core.Cache, notes: Collection[str]) -> Report:
+def report_of(cache: _core.Cache, notes: Iterable[str]) -> Report:
     return Report(*_core.report(cache, _frameworks.versions(), list(notes)))
 
 

@@ -39,7 +39,7 @@ class HostRunner:
         self, tracked: TrackedState, ambient: AmbientKey, limits: Limits, reason: str = ""
     ) -> None:
         """`reason` is why, if it is not that the step's tensors are on the CPU."""
-        self.notes = {reason or _NO_GPU}
+        self.notes = _cache.Notes(reason or _NO_GPU)
         self.cache = _cache.new_cache(self, limits.name, self.notes, None, limits.for_cache())
         self._reason = reason or "its tensors are not on a CUDA device"
         self._tracked = tracked
@@ -127,13 +127,13 @@ class Graphed(Generic[P, R]):
         """Wait for the steps in flight, and return the ledger of all calls on this device."""
         runner = self._runner
         if isinstance(runner, HostRunner):
-            return _cache.report_of(runner.cache, sorted(runner.notes))
+            return _cache.report_of(runner.cache, runner.notes)
         runner.drain()
         if self._on_step:
             _cache.deliver_steps(runner.cache, self._on_step)
         live = ", ".join(sorted({place[2] for place in self._tracked.hyperparameters.live}))
         notes = [f"Graphs read these from the device, as they change often: {live}."] * bool(live)
-        return _cache.report_of(runner.cache, notes + sorted(runner.notes))
+        return _cache.report_of(runner.cache, [*notes, *runner.notes])
 
     def invalidate(self) -> None:
         """Drop all graphs and free their memory. Each key warms up again.

@@ -57,6 +57,13 @@ def _why_plain(dispatch_modes: int) -> str:
     return ""
 
 
+def _notes_on(plain_calls: collections.Counter[str]) -> list[str]:
+    return [
+        f"Calls {why} ran as the plain module, and are in no figure here: {count}."
+        for why, count in plain_calls.items()
+    ]
+
+
 class GraphedForward(Graphed[..., Any]):
     """A graphed module's `forward`. A copy of it, as in a copy of the module, has no graphs."""
 
@@ -84,7 +91,6 @@ class GraphedForward(Graphed[..., Any]):
         # So that the compiler calls it as it traces. This imports the compiler, which takes time.
         torch.compiler.assume_constant_result(_warn_of_compiler)
         self._dispatch_modes = compat.dispatch_mode_count()
-        self._shapes = ShapesSeen()
         self._plain_calls = collections.Counter[str]()
 
     @property
@@ -100,10 +106,6 @@ class GraphedForward(Graphed[..., Any]):
     def _tracked(self) -> TrackedState:
         return TrackedState(self.__wrapped__, self._module, None, whole_step=False)
 
-    @functools.cached_property
-    def _padder(self) -> Padder | None:
-        return Padder(self._groups, self._tracked) if self._groups else None
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or compat.compiler_callback() not in (None, False):
             _warn_of_compiler()
@@ -112,18 +114,9 @@ class GraphedForward(Graphed[..., Any]):
         return self.__wrapped__(*args, **kwargs)
 
     def report(self) -> Report:
-        """Wait for the passes in flight, and return the ledger of all calls on this device."""
-        notes = self._runner.notes
-        counted = {
-            f"Calls {why} ran as the plain module, and are in no figure here: {count}."
-            for why, count in self._plain_calls.items()
-        }
-        counted |= (self._padder or self._shapes).notes()
-        notes |= counted
-        try:
-            return super().report()
-        finally:
-            notes -= counted
+        if self._device is None and self._tracked.parameters:  # Every call may have been plain.
+            self._move_to(self._tracked.parameters[0].device)
+        return super().report()
 
     def _is_plain(self) -> bool:
         if why := _why_plain(self._dispatch_modes):
@@ -141,10 +134,13 @@ class GraphedForward(Graphed[..., Any]):
 
     def _move_to(self, device: torch.device) -> None:
         super()._move_to(device)
-        if self._padder:
-            self._run = functools.partial(self._padder.call, runner=self._runner)
-        elif isinstance(self._runner, ModuleReplayer):
-            self._runner.shapes = self._shapes
+        runner = self._runner
+        runner.notes.sources.append(functools.partial(_notes_on, self._plain_calls))
+        if self._groups:
+            self._run = Padder(self._groups, self._tracked, runner).call
+        elif isinstance(runner, ModuleReplayer):
+            runner.shapes = ShapesSeen()
+            runner.notes.sources.append(runner.shapes.notes)
 
     def _runner_on(self, gpu: torch.device) -> HostRunner | Replayer:
         try:

@@ -6,8 +6,10 @@ import dataclasses
 import gc
 import inspect
 import io
+import tempfile
 import types
 import weakref
+from pathlib import Path
 from unittest import mock
 
 import stepgraph
@@ -349,6 +351,17 @@ class HowItIsUsed(WithModules):
         forward, backward = report["shapes"]
         self.assertEqual(backward["key"], forward["key"] + ", pass=backward")
         self.assertEqual([each["execute_us"]["count"] for each in report["shapes"]], [7, 7])
+
+    def test_a_report_that_the_environment_asks_for_has_its_notes_too(self):
+        path = Path(self.stack.enter_context(tempfile.TemporaryDirectory())) / "run.json"
+        with mock.patch.dict("os.environ", STEPGRAPH_REPORT=str(path)):
+            model = graphed_module(net())
+            for size in [4] * 5 + list(range(5, 15)):
+                mean_square(model, rows(size)).backward()
+        del model
+        gc.collect()
+        (written,) = path.parent.glob("*.json")
+        self.assertIn("Pass buckets=Buckets(", written.read_text())
 
     def test_nothing_of_a_call_keeps_it_alive(self):
         model = graphed_module(Custom(lambda m, x: (y := m.a(x), y.sum())))

@@ -10,6 +10,9 @@ another replay comes first.
     watchers.py      hooks on results, which see how the user's own backward passes use them
     capture.py       the forward graph, and a backward graph for each set of results with gradients
     waiting.py       a replayed call between its two passes
+    backward.py      its node, and its backward passes
     recompute.py     a backward pass that no graph was made for
+    room.py          leaves the rest of the loop the memory that it needs
+    extra_steps.py   posts backward passes to the ledger
     replayer.py      joins these to the keys, the policy and the ledger
 """

@@ -6,18 +6,24 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ..._core import Key
 from ..._host_state.guards import Guards
+from .._torch_compat import GRADIENT_HOOKS
 from .forward_pass import Records
 
 # The numbers of those differentiable outputs that got a gradient in one backward pass, in order.
 Pattern = tuple[int, ...]
 
-MOST_PATTERNS = 16
+_MOST_PATTERNS = 16
 TWICE = "its backward pass is differentiated, as with create_graph=True, and a graph's cannot be"
-MANY_PATTERNS = f"over {MOST_PATTERNS} sets of its results get gradients, and each needs a graph"
+_MANY_PATTERNS = f"over {_MOST_PATTERNS} sets of its results get gradients, and each needs a graph"
 INNER_RESULT = (
     "one of its results is computed from another, whose own gradient is wanted, as by a hook, "
     "retain_grad or autograd.grad. A replay's results are not connected to each other"
+)
+_LEFT_OUT = (
+    "a parameter with a hook, or an argument, affects only results that get no gradient, and would "
+    "be passed None for one. Leave those results out, or detach them"
 )
 IN_PARTS = (
     "it gets a second backward pass, through other results, without retain_graph=True in the first"
@@ -27,6 +33,7 @@ IN_PARTS = (
 @dataclass
 class Passes:
     where: str  # The line that calls the module.
+    backward_key: Key  # For the ledger: the forward pass's, with one more field.
     # Shared by the keys that differ only in sizes: the patterns for each number of outputs.
     patterns: dict[int, set[Pattern]]
     refusal: str = ""  # Why no graph will do, as a backward pass has shown.
@@ -58,3 +65,14 @@ class Passes:
         known.update(tuple(sorted(numbers)) for numbers in self.seen)
         self.seen.clear()
         return known
+
+    def review_patterns(self) -> None:
+        """Our node gives each source a gradient, if only None, where eagerly nothing would come."""
+        patterns, reachable = self.known_patterns(), set().union(*self.sources_of)
+        if len(patterns) > _MOST_PATTERNS:
+            self.refuse(_MANY_PATTERNS)
+        for pattern in patterns:
+            for source in reachable.difference(*(self.sources_of[each] for each in pattern)):
+                index = source - self.arguments
+                if index < 0 or getattr(self.parameters[index], GRADIENT_HOOKS):
+                    self.refuse(_LEFT_OUT)

@@ -27,6 +27,7 @@ class Room:
         self._memory = memory
         self._client = client
         self._device = device
+        self._largest = (0.0, 0)  # The greatest need so far, with the bytes of its arguments.
         self._outside = 0  # A bound on the bytes that the loop needs between two calls.
         self._without_loop: int | None = None  # What `allocated_so_far` would be at the next call.
 
@@ -40,7 +41,13 @@ class Room:
             self._outside = max(self._outside, min(allocated, self._memory.cached()))
             self._without_loop = None
 
-    def make(self, need: float, *, is_warmup: bool) -> None:
+    def make_for(self, arguments: Sequence[Tensor]) -> None:
+        """For an eager call that has no key. It may compute in twice the precision."""
+        need, size = self._largest
+        growth = max(1, sum(x.nbytes for x in arguments) / max(1, size))
+        self._make(2 * need * growth**2 if need else math.inf, is_warmup=False)
+
+    def _make(self, need: float, *, is_warmup: bool) -> None:
         """Drop graphs if an eager call needs their memory."""
         need = need * _WITH_BACKWARD + self._outside
         self._memory.before_eager_step(self._client, need, lendable=0, warmup=is_warmup)
@@ -53,7 +60,7 @@ class Room:
         memory, client = self._memory, self._client
         shapes = [tuple(x.shape) for x in call.arguments]
         need = info.need if info.need < math.inf else client.estimate(info.kind, shapes)
-        self.make(need, is_warmup=is_warmup)
+        self._make(need, is_warmup=is_warmup)
         if not is_warmup or info.need < math.inf:
             yield
             return
@@ -66,6 +73,7 @@ class Room:
         taken += sum(p.nbytes for p in parameters if p.requires_grad and torch.is_grad_enabled())
         info.need = taken if is_larger else min(need, taken)
         client.note_need(info.kind, shapes, info.need)
+        self._largest = max(self._largest, (info.need, sum(x.nbytes for x in call.arguments)))
 
     def require_beside_pool(self, outputs: Sequence[Tensor], parameters: Sequence[Tensor]) -> None:
         """Call it after a capture."""

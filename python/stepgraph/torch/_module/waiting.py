@@ -92,10 +92,11 @@ class WaitingCall:
             buffer.copy_(x)
         self._memo[RETAINED] = retained
 
-    def replay(self, graph: BackwardGraph, launched: Callable[[], None]) -> Gradients:
-        """The sources' gradients. They are copies, as autograd may keep one as a `.grad`."""
+    def replay(self, graph: BackwardGraph) -> None:
         graph.program.replay(self._memo)
-        launched()
+
+    def gradients_from(self, graph: BackwardGraph) -> Gradients:
+        """The sources'. They are copies, as autograd may keep one as a `.grad`."""
         gradients: list[Tensor | None] = [None] * self._sources
         for number, x in zip(graph.receivers, copies(graph.gradients), strict=True):
             gradients[number] = x

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from ... import _keys, _tree
+from .buckets import Groups
 
 Sizes = collections.Counter[int]  # How many calls had each size.
 Dimension = tuple[str, int]  # An argument's name, and which of its dimensions.
@@ -49,7 +50,12 @@ def padding_share(sizes: Sizes, buckets: list[int]) -> float:
     return 1 - sum(size * n for size, n in sizes.items()) / padded if padded else 0
 
 
-def on_declared(sizes: Sizes, buckets: list[int], names: Iterable[str]) -> str:
+def on_declared(groups: Groups, seen: list[Sizes]) -> list[str]:
+    each = zip(seen, groups.sizes, groups.arguments, strict=True)
+    return [_on_group(sizes, buckets, names) for sizes, buckets, names in each if sizes]
+
+
+def _on_group(sizes: Sizes, buckets: list[int], names: Iterable[str]) -> str:
     share, better = padding_share(sizes, buckets), best_buckets(sizes, len(buckets))
     beyond = sum(n for size, n in sizes.items() if size > buckets[-1])
     text = f"The buckets of {', '.join(names)} make {share:.0%} of that dimension padding."

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ... import _cache, _keys, _tree
 from ..._core import Error
+from .._audit.op_recorder import tensors_in
 from .._graphed import HostRunner
 from .._key.arguments import Call, is_plain
 from .._key.tracked_state import TrackedState
@@ -62,7 +63,9 @@ class _Checked:
 
 
 class Padder:
-    def __init__(self, groups: Groups, tracked: TrackedState) -> None:
+    def __init__(
+        self, groups: Groups, tracked: TrackedState, runner: HostRunner | Replayer
+    ) -> None:
         self._groups = groups
         self._tracked = tracked
         self._warned: set[str] = set()
@@ -70,16 +73,13 @@ class Padder:
         self._found: dict[Hashable, tuple[list[Padded], list[str]]] = {}  # By a call's nesting.
         self._checked: dict[Hashable, _Checked] = {}
         self._sizes = [advice.Sizes() for _ in groups.sizes]
-        self._notes: set[str] = set()
+        self._runner = runner
+        if isinstance(runner, ModuleReplayer):
+            runner.notes.sources.append(functools.partial(advice.on_declared, groups, self._sizes))
 
-    def notes(self) -> set[str]:
-        groups = zip(self._sizes, self._groups.sizes, self._groups.arguments, strict=True)
-        return self._notes | {advice.on_declared(*each) for each in groups if each[0]}
-
-    def call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], runner: HostRunner | Replayer
-    ) -> Any:
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Without graphs there is nothing to gain, so a call is then only checked."""
+        runner = self._runner
         graphs = runner if isinstance(runner, ModuleReplayer) else None
         leaves: list[Any] = []
         node = _tree.flatten((args, kwargs), leaves)
@@ -106,7 +106,7 @@ class Padder:
         if not checked.is_done():
             if not any(map(torch.nn.parameter.is_lazy, self._tracked.parameters)):
                 if graphs:
-                    graphs.make_room()
+                    graphs.make_room(tensors_in(pad(leaves)))
                 comparison = Comparison(self._tracked, self._records, (node, leaves), pad, extents)
                 self._take(checked, comparison.run(_undeclared(paths, leaves, found, extents)))
             return (graphs.run_unpadded if graphs else runner.run)(args, kwargs)
@@ -136,7 +136,8 @@ class Padder:
 
     def _take(self, checked: _Checked, finding: Finding) -> None:
         checked.take(finding)
-        self._notes.update([_DROPOUT_NOTE] * finding.had_dropout)
+        if finding.had_dropout and isinstance(self._runner, ModuleReplayer):
+            self._runner.notes.add(_DROPOUT_NOTE)
         if finding.tolerance > TOLERANCE:
             self._warn(_COARSE.format(finding.tolerance))
 

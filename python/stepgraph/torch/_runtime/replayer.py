@@ -30,7 +30,7 @@ import torch
 from torch import Tensor
 
 from ... import _core, _keys
-from ..._cache import issue, new_cache
+from ..._cache import Notes, issue, new_cache
 from ..._core import AS_AUDIT, AS_CAPTURE, AS_EAGER, AS_REPLAY, AS_WARMUP
 from ..._frameworks import torch_compilations
 from ..._host_state import effects as host_effects
@@ -135,7 +135,7 @@ class Replayer(abc.ABC):
             )
         self._gpu = shared_gpu.gpu_of(device)
         self._timeline = Timeline(device, self._gpu.stream())
-        self.notes: set[str] = set()  # For the report.
+        self.notes = Notes()
         self.cache = new_cache(self, limits.name, self.notes, self._timeline, limits.for_cache())
         self.device, self._device_type = device, device.type
         self._tracked = tracked
