@@ -134,7 +134,7 @@ Summary Summarize(const Ledger& ledger) {
                        {ExplainFastStart(summary), DescribeKernelTimes(summary)});
   std::erase(summary.notes, "");
   if (summary.totals.fallbacks > 0) {
-    summary.notes.push_back(absl::StrFormat("%s ran eagerly after a capture or an audit failed.",
+    summary.notes.push_back(absl::StrFormat("%s ran eagerly, as the key cannot be replayed.",
                                             Counted(summary.totals.fallbacks, "step")));
   }
   if (summary.totals.evictions > 0) {
