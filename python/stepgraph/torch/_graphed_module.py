@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -104,11 +105,14 @@ class GraphedForward(Graphed[..., Any]):
 
     @functools.cached_property
     def _tracked(self) -> TrackedState:
-        return TrackedState(self.__wrapped__, self._module, None, whole_step=False)
+        self._function = self.__wrapped__
+        return TrackedState(self._function, self._module, None, whole_step=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or compat.compiler_callback() not in (None, False):
             _warn_of_compiler()
+        elif (copy := self._shallow_copy_calling()) is not None:
+            return (self._earlier or types.MethodType(type(copy).forward, copy))(*args, **kwargs)
         elif not self._is_plain():
             return self._call(args, kwargs)
         return self.__wrapped__(*args, **kwargs)
@@ -118,6 +122,16 @@ class GraphedForward(Graphed[..., Any]):
             self._move_to(self._tracked.parameters[0].device)
         return super().report()
 
+    def _shallow_copy_calling(self) -> nn.Module | None:
+        """One that `copy.copy` or DataParallel has made shares this object with its original."""
+        caller = compat.module_calling(sys._getframe(2))
+        if caller is self._module or not isinstance(caller, nn.Module):
+            return None
+        if vars(caller).get("forward") is not self:
+            return None
+        self._plain_calls["of a shallow copy"] += 1
+        return caller
+
     def _is_plain(self) -> bool:
         if why := _why_plain(self._dispatch_modes):
             self._plain_calls[why] += 1
@@ -125,9 +139,9 @@ class GraphedForward(Graphed[..., Any]):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tracked = self._tracked
-        if tracked.function != self.__wrapped__:
+        if self._function != self.__wrapped__:  # Its class has been given another.
             self.invalidate()
-            tracked.function = self.__wrapped__
+            self._function = tracked.function = self.__wrapped__
         if isinstance(self._runner, HostRunner) and tracked.watch.changes():
             tracked.refresh()  # New parameters may be on a GPU.
         return super().__call__(*args, **kwargs)
@@ -137,7 +151,7 @@ class GraphedForward(Graphed[..., Any]):
         runner = self._runner
         runner.notes.sources.append(functools.partial(_notes_on, self._plain_calls))
         if self._groups:
-            self._run = Padder(self._groups, self._tracked, runner).call
+            self._run = Padder(self._groups, self._tracked, runner, self._limits).call
         elif isinstance(runner, ModuleReplayer):
             runner.shapes = ShapesSeen()
             runner.notes.sources.append(runner.shapes.notes)

@@ -6,9 +6,12 @@ They were checked on 2.6, 2.11 and 2.16. An entry is for all three unless it nam
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from operator import attrgetter
+from types import FrameType
 from typing import Any
 
 import torch
@@ -39,6 +42,7 @@ PYTREE_NODES = torch.utils._pytree.SUPPORTED_NODES  # How to take each registere
 # Autograd. The first two are about the backward pass that is running, whose number is else -1.
 backward_pass_number = torch._C._current_graph_task_id
 backward_retains_graph = torch._C._autograd._get_current_graph_task_keep_graph
+is_batched = torch._C._functorch.is_legacy_batchedtensor  # A gradient under is_grads_batched.
 GRADIENT_HOOKS = TENSOR_HOOKS[0]  # Those of `register_hook`.
 
 # What a call runs under. The callback is None or False, except within a compiled function.
@@ -114,6 +118,7 @@ else:
 WAIT_WARNING = "called a synchronizing CUDA operation"
 PROTOTYPE_WARNING = "Synchronization debug mode is a prototype"
 HIGHER_ORDER_ERROR = "no rule registered"  # 2.6: such an op cannot run under a DispatchMode.
+UNUSED_ERROR = "appears to not have been used in the graph"  # From autograd.grad.
 LENGTHS_ERROR = "'lengths' argument should be a 1D CPU int64 tensor, but got 1D cuda"
 GENERATOR_ERROR = "CUDAGeneratorImpl"  # 2.6: a generator cannot be saved or seeded in a capture.
 
@@ -167,6 +172,22 @@ def hooks_saved_tensors() -> bool:
     return False
 
 
+def backward_targets() -> list[object]:
+    """The inputs that were given to each `autograd.grad` or `backward` that is running."""
+    # A thread that has started a backward pass is either this one, or waits for it.
+    frames = [
+        *sys._current_frames().values(),
+        *(each for each, _ in traceback.walk_stack(sys._getframe())),
+    ]
+    waiting = (each for each in frames if each.f_code.co_name == "_engine_run_backward")
+    return [x for frame in waiting for x in frame.f_locals["args"][3]]
+
+
+def module_calling(frame: FrameType) -> object:
+    """The module whose `__call__` this frame is a part of, if it is one that calls `forward`."""
+    return frame.f_locals.get("self") if frame.f_code.co_name in ("_call_impl", "inner") else None
+
+
 def gradient_hooks_of(result: Any) -> dict[int, Any]:
     """The table into which `register_hook` will put the hooks of a tensor that is no leaf."""
     if result._backward_hooks is None:
@@ -174,6 +195,11 @@ def gradient_hooks_of(result: Any) -> dict[int, Any]:
         result.grad_fn._register_hook_dict(result)
     table: dict[int, Any] = result._backward_hooks
     return table
+
+
+def versions_of(tensors: Iterable[torch.Tensor]) -> list[int]:
+    """An inference tensor counts no changes."""
+    return [0 if x.is_inference() else x._version for x in tensors]
 
 
 def default_device() -> torch.device | None:

@@ -93,6 +93,17 @@ class HowItIsWritten(WithModules):
 
         self.assert_like_eager(training(lambda: Custom(forward), loss_of), replays=7)
 
+    def test_a_result_that_is_its_buffer_stays_so(self):
+        def loss_of(model, x):
+            y, state = model(x)
+            state.add_(y.detach().mean())
+            return y.square().mean()
+
+        def make():
+            return Custom(lambda m, x: (m.a(x + m.state), m.state), state=nn.Buffer(torch.zeros(6)))
+
+        self.assert_like_eager(training(make, loss_of), replays=7)
+
     def test_results_that_it_stores_in_an_argument(self):
         def forward(m, features):
             features["hidden"] = m.a(features["x"])
@@ -162,8 +173,16 @@ class HowItIsWritten(WithModules):
     def test_a_checkpoint_within_it(self):
         if DEVICE == "cuda" and torch.__version__ < "2.10":
             self.skipTest("this PyTorch cannot save a generator in a capture")
-        loop = training(lambda: Custom(lambda m, x: m.b(checkpoint(m.a, x, use_reentrant=False))))
-        self.assert_like_eager(loop, replays=7)
+
+        def forward(m, x):
+            scale = x.mean()
+            return checkpoint(
+                lambda y: m.b(y) * scale,
+                checkpoint(m.a, x, use_reentrant=False),
+                use_reentrant=False,
+            )
+
+        self.assert_like_eager(training(lambda: Custom(forward)), replays=7)
 
     def test_what_it_counts_and_stores(self):
         def forward(m, x):
@@ -285,6 +304,14 @@ class HowItIsUsed(WithModules):
         model = self.assert_like_eager(loop)
         self.assertIs(type(model), nn.Sequential)
         self.assertEqual([passes(each) for each in (model, *others)], [(7, 3, 7)] * 3)
+
+    def test_a_shallow_copy_is_its_own_plain_module(self):
+        model = Custom(lambda m, x: m.a(x) * m.scale, scale=1)
+        training(lambda: model)(graphed_module)
+        other = copy.copy(model)
+        other.scale = 2
+        torch.testing.assert_close(other(x := rows()), 2 * model(x))
+        self.assertIn("Calls of a shallow copy", str(graphs_of(model).report()))
 
     def test_it_wraps_an_earlier_forward(self):
         def make():

@@ -1,5 +1,6 @@
 """What a module's graphs cannot repeat runs eagerly and rightly, with one warning and a line."""
 
+import itertools
 import time
 from unittest import mock
 
@@ -96,17 +97,18 @@ class Refusals(WithModules):
         self.assert_refused(forward, marked_line() + ".*model.began")
 
     def test_a_hook_on_a_parameter_behind_an_unused_result(self):
-        def hooked():
+        def hooked(kind):
             layer = net()
-            layer[0].weight.register_hook(lambda gradient: 2 * gradient)
+            getattr(layer[0].weight, kind)(lambda _: self.fail("eagerly it is not called"))
             return layer
 
-        self.assert_refused(
-            lambda m, x: (m.a(x), m.hooked(x)),
-            "a parameter with a hook, or an argument, affects only results that get no gradient",
-            lambda m, x: m(x)[0].sum(),
-            hooked=hooked,
-        )
+        for kind in ("register_hook", "register_post_accumulate_grad_hook"):
+            self.assert_refused(
+                lambda m, x: (m.a(x), m.hooked(x)),
+                "with a hook, or an argument, affects only results that get no gradient",
+                lambda m, x: m(x)[0].sum(),
+                hooked=lambda kind=kind: hooked(kind),
+            )
 
     def test_an_argument_behind_an_unused_result(self):
         self.assert_refused(
@@ -201,12 +203,41 @@ class Refusals(WithModules):
             with self.subTest(loss_of.__name__):
                 self.assert_refused(forward, "results is computed from another", loss_of)
 
-        model = graphed_module(Custom(forward))
-        for _ in range(5):
-            model(rows())[1].backward()
-        with self.assertRaisesRegex(stepgraph.Error, "Call the module again"):
-            by_hook(model, rows()).backward()
-        by_retaining(model, rows()).backward()
+        def beside_a_parameter(model, x):
+            y, loss = model(x)
+            torch.autograd.grad(loss + y.sum(), [y, model.a[0].bias], retain_graph=True)
+            return loss
+
+        for calls, late in itertools.product(
+            (1, 5), (by_hook, by_asking, by_retaining, beside_a_parameter)
+        ):
+            model = graphed_module(Custom(forward))
+            for _ in range(calls):
+                model(rows())[1].backward()
+            with self.assertRaisesRegex(stepgraph.Error, "Call the module again"):
+                late(model, rows()).backward()
+            late(model, rows()).backward()
+
+    def test_a_change_to_a_result_that_shares_its_memory(self):
+        def loss_of(model, x):
+            whole, part = model(x)
+            whole.mul_(2)
+            return part.square().mean()
+
+        def forward(m, x):
+            return (y := m.a(x)), y[:, :3]
+
+        self.assert_refused(forward, "shares memory with another", loss_of)
+        model = self.assert_like_eager(
+            training(lambda: Custom(forward), lambda m, x: m(x)[1].sum())
+        )
+        for _ in range(2):
+            loss_of(model, rows())
+        self.assertIn("shares memory with another", self.printed.getvalue())
+
+    def test_a_weight_that_its_own_hook_derives(self):
+        loop = training(lambda: nn.utils.spectral_norm(nn.Linear(6, 6)).to(DEVICE))
+        self.assert_like_eager(loop, replays=0, warning="Graph a Sequential around it")
 
     def test_a_backward_pass_that_keeps_notes(self):
         def forward(m, x):

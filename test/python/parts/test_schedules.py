@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 from stepgraph.torch import graphed, graphed_module, graphs_of
 from stepgraph.torch._module.waiting import WaitingCall
-from support import DEVICE
+from support import DEVICE, on_stand_in
 from torch import nn
 
 from parts.modules import Custom, WithModules, net, passes, rows, sgd, state_of, training
@@ -111,6 +111,18 @@ class Schedules(WithModules):
         blame = r"test_schedules.py:\d+: its backward pass is differentiated"
         model = self.assert_like_eager(training(net, penalized), replays=0, warning=blame)
         self.assertEqual(passes(model), (0, 10, 0))
+
+    @on_stand_in
+    def test_a_late_batch_of_gradients(self):
+        def loop(wrap):
+            model = wrap(net())
+            for _ in range(5):
+                model(rows().requires_grad_()).sum().backward()
+            return [
+                torch.autograd.functional.jacobian(model, rows(), vectorize=True) for _ in range(2)
+            ]
+
+        self.assert_like_eager(loop, replays=3, warning="a batch of gradients")
 
     def test_other_results_get_gradients_later(self):
         def loop(wrap):

@@ -97,6 +97,22 @@ class Models(WithModules):
 
         self.assert_like_eager(training(make, loss_of), replays=7)
 
+    def test_a_language_model_with_checkpointing(self):
+        transformers = imported("transformers")
+        if DEVICE == "cuda" and torch.__version__ < "2.10":
+            self.skipTest("this PyTorch cannot save a generator in a capture")
+
+        def make():
+            config = transformers.AutoConfig.for_model(
+                "llama", intermediate_size=16, use_cache=False, **TINY
+            )
+            model = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE)
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+            return model
+
+        loop = training(make, lambda m, x: m(ids := (x.abs() * 3).long(), labels=ids).loss)
+        self.assert_like_eager(loop, replays=7)
+
     def test_adapters_that_are_switched_off_for_a_reference(self):
         peft, transformers = imported("peft"), imported("transformers")
 

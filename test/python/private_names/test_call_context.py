@@ -1,8 +1,10 @@
 """The private names by which a call learns what it runs under, and what autograd is doing."""
 
+import sys
+
 import torch
 from stepgraph.torch import _torch_compat as compat
-from support import Quiet, on_stand_in
+from support import DEVICE, Quiet, on_stand_in
 from torch import nn
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -20,6 +22,29 @@ class BackwardPasses(Quiet):
         (first, retained), (second, freed) = seen
         self.assertEqual((compat.backward_pass_number(), retained, freed), (-1, True, False))
         self.assertEqual(len({first, second, -1}), 3)
+
+    def test_what_one_is_bound_for(self):
+        x, seen = torch.ones(2, device=DEVICE, requires_grad=True), []
+        x.register_hook(
+            lambda g: seen.append((list(map(id, compat.backward_targets())), compat.is_batched(g)))
+        )
+        x.sum().backward()
+        torch.autograd.grad(x * 2, x, torch.ones_like(x))
+        self.assertEqual(seen, [([], False), ([id(x)], False)])
+        with self.assertRaisesRegex(RuntimeError, compat.UNUSED_ERROR):
+            torch.autograd.grad(x.sum(), x * 2)
+
+    @on_stand_in
+    def test_a_batch_of_gradients(self):
+        x, seen = torch.ones(2, requires_grad=True), []
+        x.register_hook(lambda gradient: seen.append(compat.is_batched(gradient)))
+        torch.autograd.grad(x * 2, x, torch.eye(2), is_grads_batched=True)
+        self.assertEqual(seen, [True])
+
+    def test_versions(self):
+        with torch.inference_mode():
+            uncounted = torch.ones(1).add_(1)
+        self.assertEqual(compat.versions_of([torch.ones(1).add_(1), uncounted]), [1, 0])
 
     def test_the_hooks_of_tensors(self):
         x, calls = torch.ones(1, requires_grad=True), []
@@ -47,6 +72,13 @@ class Surroundings(Quiet):
             with self.assertRaisesRegex(RuntimeError, "off"), torch.autograd.graph.save_on_cpu():
                 pass
         self.assertEqual(seen, [False, True, False])
+
+    def test_the_module_that_is_being_called(self):
+        layer = nn.Identity()
+        layer.forward = lambda: compat.module_calling(sys._getframe(1))
+        self.assertEqual([layer(), layer.forward()], [layer, None])
+        layer.register_forward_hook(lambda *_: None)
+        self.assertIs(layer(), layer)
 
     def test_transforms(self):
         seen = [compat.is_under_transform()]

@@ -77,7 +77,14 @@ class HostTrace:
         known = self.footprint.outside.values() if self.footprint else ()
         roots = [*self._roots(), *((name, value) for value, name in known)]
         framework = tracer.Framework(_role_of, self._is_managed)
-        return tracer.trace(function, args, kwargs, roots, framework, on_begin)[0]
+        step = self.footprint
+
+        def begin(footprint: Footprint) -> None:
+            if step:  # The functions that the step has defined hold its own variables.
+                footprint.closures = step.closures
+            on_begin(footprint)
+
+        return tracer.trace(function, args, kwargs, roots, framework, begin)[0]
 
     def aside(
         self, function: Callable[..., T], /, *args: Any, **kwargs: Any

@@ -7,7 +7,8 @@ another replay comes first.
     forward_pass.py  calls the module's own forward, and hands its results to the caller
     passes.py        what the warm-ups of one key have shown of its two passes
     audit.py         an audited call, which also rehearses the backward pass
-    watchers.py      hooks on results, which see how the user's own backward passes use them
+    watchers.py      sees which outputs get gradients, and which the caller changes
+    inner_results.py notices that the gradient of one output by another is wanted
     capture.py       the forward graph, and a backward graph for each set of results with gradients
     waiting.py       a replayed call between its two passes
     backward.py      its node, and its backward passes

@@ -6,6 +6,7 @@ rehearsal stops: it would otherwise call the user's hooks, and run on into earli
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from .._audit import source_location
 from .._audit.hazards import Hazards
 from .._audit.op_recorder import Op, View, default_generators
 from .._key.arguments import Call, is_plain
+from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
 from .._runtime.autograd_graph import leaves_among, linked
@@ -30,7 +32,7 @@ from .._runtime.exchange import Inputs, Original, Outcome
 from .._runtime.fresh_leaves import stood_in
 from .._runtime.memory import allocated_so_far
 from .._undo import Undo, replaced
-from . import forward_pass, watchers
+from . import forward_pass, inner_results, watchers
 from .forward_pass import Output, Results
 from .passes import Passes
 
@@ -53,6 +55,9 @@ _BACKWARD_HOOK = (
 _OTHER_TRAINABLE = (
     "its forward pass uses a tensor that requires a gradient, and is neither an argument nor one "
     "of its parameters. Pass it as an argument, or register it as a parameter"
+)
+_DERIVED_OUTSIDE = (
+    "a hook derives its weight before forward is called. Graph a Sequential around it"
 )
 _STORES_GRAPH = (
     "its forward pass stores a tensor that requires a gradient in {0}, and a replay could store "
@@ -94,19 +99,6 @@ class _LeavesWanted(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _try_backward(outputs: list[Tensor], edges: list[GradientEdge]) -> tuple[str, str | None]:
-    """Returns what is wrong with the backward pass, if anything is, and where."""
-    ones = [x.new_ones(()).expand(x.shape) for x in outputs]
-    try:
-        found = torch.autograd.grad(outputs, edges, ones, retain_graph=True, allow_unused=True)
-    except torch.OutOfMemoryError:
-        return _NO_ROOM, None
-    except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0]
-        return _NO_REHEARSAL.format(cause), source_location.source_of(error)
-    return _SPARSE * any(x is not None and x.layout is not torch.strided for x in found), None
-
-
 class ModuleAudit:
     def __init__(
         self, tracked: TrackedState, passes: Passes, hazards: Hazards, guards: Guards
@@ -119,6 +111,7 @@ class ModuleAudit:
     def run(self, call: Call, buffers: list[Tensor]) -> tuple[Results, list[Tensor], Outcome]:
         """Returns the call's results, its outputs, and what the audit compares of them."""
         tracked, hazards = self._tracked, self._hazards
+        hazards.islands.on_late_problem = functools.partial(setattr, self._passes, "refusal")
         inputs = Inputs(call, buffers)
         inputs.link()
         arguments = [inputs.tensors[index] for index in inputs.differentiable()]
@@ -146,6 +139,8 @@ class ModuleAudit:
                 written = inputs.written(hazards.recorder)
                 handles = hazards.recorder.version_handles([])
                 self._inspect_results(results, outputs)
+                if not hazards.errors:
+                    self._note_memory(outputs, buffers)
                 self._study_backward([x for x in outputs if x.requires_grad], edges, trained)
         leaves = [x.detach() if isinstance(x, Tensor) else x for x in results.filled(outputs)]
         outcome = Outcome(
@@ -177,12 +172,18 @@ class ModuleAudit:
             if x.requires_grad and not self._guards.is_excused(touch.label):
                 self._refuse(_STORES_GRAPH.format(touch.label), describe(touch.position))
 
+    def _note_memory(self, outputs: list[Tensor], buffers: list[Tensor]) -> None:
+        passes, is_outside = self._passes, self._hazards.recorder.is_from_outside
+        passes.lasting = {number for number, x in enumerate(outputs) if is_outside(x)}
+        shared = watchers.sharing_memory(outputs, buffers)
+        passes.shared = [number for number in shared if number not in passes.lasting]
+
     def _study_backward(
         self, outputs: list[Tensor], edges: list[GradientEdge], trained: list[Tensor]
     ) -> None:
         """`edges` are the arguments', and then those of `trained`."""
         passes, hazards = self._passes, self._hazards
-        behind, passes.dependents = watchers.relate(outputs, (edge.node for edge in edges))
+        behind, passes.inner = inner_results.relate(outputs, (edge.node for edge in edges))
         reached = set().union(*behind)
         count = passes.arguments = len(edges) - len(trained)
         used = [i for i, edge in enumerate(edges) if i < count or edge.node in reached]
@@ -196,7 +197,10 @@ class ModuleAudit:
         if not outputs:
             return
         for leaf in filter(hazards.recorder.is_from_outside, leaves_among(reached)):
-            self._refuse(_OTHER_TRAINABLE, hazards.undeclared_tensors.get(leaf, (None,))[0])
+            problem = (
+                _DERIVED_OUTSIDE if derived_weights(self._tracked.modules[0]) else _OTHER_TRAINABLE
+            )
+            self._refuse(problem, hazards.undeclared_tensors.get(leaf, (None,))[0])
         for name, model in self._tracked.named_models():
             for path, layer in list(model.named_modules(prefix=name))[1:]:
                 if any(getattr(layer, hooks) for hooks in compat.BACKWARD_HOOKS):
@@ -206,7 +210,7 @@ class ModuleAudit:
         ]
         passes.written = sorted(written, key=id)
         first = len(hazards.recorder.ops)
-        if edges and not hazards.errors:
+        if edges and not (hazards.errors or hazards.islands.problems):
             self._rehearse(outputs, edges)
         self._note_constants(hazards.recorder.ops[first:])
 
@@ -216,16 +220,14 @@ class ModuleAudit:
 
         generators = [*default_generators(), *(each for each, _ in hazards.generators)]
         states = [(generator, generator.get_state()) for generator in generators]
-        allocated = allocated_so_far(device)
+        allocated, footprints = allocated_so_far(device), list[Footprint]()
         with (
             nesting.graphed_call(),
             torch.autocast(device.type, enabled=False),
             replaced(hazards.islands, is_rehearsal=True),
             replaced(recorder, before_write=undo.save),
         ):
-            (problem, where), footprint = hazards.trace.aside(_try_backward, outputs, edges)
-        if problem:
-            self._refuse(problem, where)
+            self._try_backward(outputs, edges, footprints.append)
         self._passes.backward_bytes = allocated_so_far(device) - allocated
         own_draws = len(generators) < len(default_generators()) + len(hazards.generators)
         for op in recorder.ops[first:]:
@@ -235,7 +237,28 @@ class ModuleAudit:
             undo.restore()
         for generator, state in states:
             generator.set_state(state)
-        self._note_python_state(footprint)
+        self._note_python_state(footprints[0])
+
+    def _try_backward(
+        self,
+        outputs: list[Tensor],
+        edges: list[GradientEdge],
+        on_begin: Callable[[Footprint], None],
+    ) -> None:
+        ones = [x.new_ones(()).expand(x.shape) for x in outputs]
+        options = {"retain_graph": True, "allow_unused": True}
+        try:
+            found = self._hazards.trace.follow(
+                torch.autograd.grad, (outputs, edges, ones), options, on_begin
+            )
+        except torch.OutOfMemoryError:
+            self._refuse(_NO_ROOM)
+        except RuntimeError as error:
+            cause = str(error).strip().partition("\n")[0]
+            self._refuse(_NO_REHEARSAL.format(cause), source_location.source_of(error))
+        else:
+            if any(x is not None and x.layout is not torch.strided for x in found):
+                self._refuse(_SPARSE)
 
     def _note_python_state(self, footprint: Footprint) -> None:
         guards, self._passes.backward_guards = self._guards, Guards()

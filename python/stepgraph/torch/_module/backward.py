@@ -3,7 +3,6 @@
 import weakref
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ... import _core
@@ -12,10 +11,10 @@ from .._key.tracked_state import TrackedState
 from .._runtime.autograd_graph import Gradients, joined
 from .._runtime.memory import Pool
 from .._runtime.recording import Memo
-from . import watchers
+from . import inner_results, watchers
 from .capture import Forward
 from .extra_steps import ExtraSteps
-from .passes import IN_PARTS, TWICE, Passes, Pattern
+from .passes import IN_PARTS, Passes, Pattern
 from .recompute import Circumstances, recompute
 from .room import Room
 from .waiting import WaitingCall
@@ -34,7 +33,6 @@ class _Replayed(NamedTuple):
     """What the backward passes of one call need, besides its activations."""
 
     passes: Passes
-    inner: watchers.InnerResults
     circumstances: Circumstances
     constants: list[int]  # The versions that `Passes.constants` had.
 
@@ -56,7 +54,7 @@ class BackwardPasses:
     def attach(
         self, forward: Forward, passes: Passes, pool: Pool, memo: Memo, then: Circumstances
     ) -> list[Tensor]:
-        """Copies of the outputs of a replay. The differentiable ones come from one node of autograd's.
+        """Copies of a replay's outputs. The differentiable ones come from one node of autograd's.
 
         Each copy has a node of its own too, so its hooks are not called if it gets no gradient.
         """
@@ -66,11 +64,14 @@ class BackwardPasses:
         roots = joined([outputs[i].detach() for i in forward.differentiable], sources, waiting)
         for number, x in zip(forward.differentiable, roots, strict=True):
             outputs[number] = x
-        outputs = [x.clone() for x in outputs]
-        differentiable = [outputs[number] for number in forward.differentiable]
-        inner = watchers.InnerResults(differentiable, passes.dependents)
+        outputs = forward.handed_out(outputs)
+        if any(passes.inner):
+            own = [outputs[number] for number in forward.differentiable]
+            guarded = inner_results.guarded(own, passes.inner, passes.fail_for_inner_result)
+            for number, x in zip(forward.differentiable, guarded, strict=True):
+                outputs[number] = x
         constants = list(map(compat.version_of, passes.constants))
-        self._replayed[waiting] = _Replayed(passes, inner, then, constants)
+        self._replayed[waiting] = _Replayed(passes, then, constants)
         return outputs
 
     def _differentiate(
@@ -78,10 +79,8 @@ class BackwardPasses:
     ) -> Gradients:
         replayed = self._replayed[waiting]
         passes, retained = replayed.passes, compat.backward_retains_graph()
-        if replayed.inner.are_wanted(pattern):
-            raise watchers.inner_result_error(passes)
         with self._steps.lock:
-            surprise = self._surprise(waiting, passes, pattern)
+            surprise = self._surprise(waiting, passes, pattern, gradients)
             if surprise or (graph := waiting.graph_for(pattern)) is None:
                 if not retained:
                     waiting.give_up_activations()
@@ -104,10 +103,12 @@ class BackwardPasses:
             del self._replayed[waiting]
         return found
 
-    def _surprise(self, waiting: WaitingCall, passes: Passes, pattern: Pattern) -> str:
+    def _surprise(
+        self, waiting: WaitingCall, passes: Passes, pattern: Pattern, gradients: Gradients
+    ) -> str:
         """Why no graph can make this backward pass, if none can. Later calls learn from it."""
-        if torch.is_grad_enabled():
-            reason = TWICE
+        if unusual := watchers.why_no_graph(gradients):
+            reason = unusual
         elif changed := passes.backward_guards.changed():
             reason = _CHANGED_BETWEEN.format(changed.label)
         elif waiting.had_no_room:

@@ -15,6 +15,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 from .._key.arguments import Call
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
+from .._runtime.autograd_graph import linked
 from .._runtime.exchange import Inputs
 from .._runtime.memory import Block, Pool, over
 from .._runtime.recording import Program, Recording
@@ -43,9 +44,19 @@ class Forward(NamedTuple):
     results: Results
     outputs: list[Tensor]
     differentiable: list[int]  # Of the outputs.
+    lasting: set[int]  # As in `Passes`.
     arguments: list[int]  # Of `Call.arguments`: those that are sources.
     earlier: Tensor | None  # The bytes of `Passes.written`, as they were before the call.
     backward: Backward
+
+    def handed_out(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Copies of the outputs. One in a parameter or a buffer stays there, as it does eagerly."""
+        return [
+            (linked(x, x) if x.requires_grad else x.detach())
+            if number in self.lasting
+            else x.clone()
+            for number, x in enumerate(outputs)
+        ]
 
 
 def _allocated(like: Sequence[Tensor], device: torch.device) -> list[Tensor]:
@@ -129,7 +140,9 @@ class ModuleCapture:
         arguments = inputs.differentiable()
         self._sources = [inputs.tensors[index] for index in arguments] + passes.parameters
         backward = Backward({}, [])
-        return buffers, Forward(results, outputs, differentiable, arguments, earlier, backward)
+        return buffers, Forward(
+            results, outputs, differentiable, passes.lasting, arguments, earlier, backward
+        )
 
     def _backward(self, recording: Recording, pattern: Pattern, is_last: bool) -> BackwardGraph:
         edges, like = zip(*(self._roots[number] for number in pattern), strict=True)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from ..._core import Key
+from ..._core import Error, Key
 from ..._host_state.guards import Guards
-from .._torch_compat import GRADIENT_HOOKS
+from .._torch_compat import TENSOR_HOOKS
 from .forward_pass import Records
+from .inner_results import INNER_RESULT
 
 # The numbers of those differentiable outputs that got a gradient in one backward pass, in order.
 Pattern = tuple[int, ...]
@@ -17,10 +18,7 @@ Pattern = tuple[int, ...]
 _MOST_PATTERNS = 16
 TWICE = "its backward pass is differentiated, as with create_graph=True, and a graph's cannot be"
 _MANY_PATTERNS = f"over {_MOST_PATTERNS} sets of its results get gradients, and each needs a graph"
-INNER_RESULT = (
-    "one of its results is computed from another, whose own gradient is wanted, as by a hook, "
-    "retain_grad or autograd.grad. A replay's results are not connected to each other"
-)
+BATCHED = "its backward pass is given a batch of gradients, as by vmap or a vectorized Jacobian"
 _LEFT_OUT = (
     "a parameter with a hook, or an argument, affects only results that get no gradient, and would "
     "be passed None for one. Leave those results out, or detach them"
@@ -37,18 +35,20 @@ class Passes:
     # Shared by the keys that differ only in sizes: the patterns for each number of outputs.
     patterns: dict[int, set[Pattern]]
     refusal: str = ""  # Why no graph will do, as a backward pass has shown.
-    inner_targets: int = 0  # Backward passes of the first call that ended at an inner output.
     settled: bool = False  # An audited call has had a backward pass, or can get none.
     seen: list[set[int]] = field(default_factory=list)  # Patterns that may still be growing.
     records: Records = field(default_factory=Records)
 
+    shared: list[int] = field(default_factory=list)  # As `sharing_memory` gives them.
+    lasting: set[int] = field(default_factory=set)  # Outputs that lie in a parameter or a buffer.
+
     # A call's sources are the arguments that require a gradient, and then these parameters.
     arguments: int = 0
     parameters: list[Tensor] = field(default_factory=list)
-    # For each differentiable output: the sources that it depends on; the other outputs that do so
-    # on it; and those that share no node with it.
+    # For each differentiable output: the sources that it depends on; the other outputs that it is
+    # computed from; and those that share no node with it.
     sources_of: list[set[int]] = field(default_factory=list)
-    dependents: list[set[int]] = field(default_factory=list)
+    inner: list[set[int]] = field(default_factory=list)
     unrelated: list[set[int]] = field(default_factory=list)
 
     constants: list[Tensor] = field(default_factory=list)  # From outside; read and not written.
@@ -59,6 +59,13 @@ class Passes:
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{self.where}: {reason}"
+
+    def fail_for_inner_result(self) -> None:
+        self.refuse(INNER_RESULT)
+        raise Error(
+            f"{self.where}: this backward pass cannot be made: {INNER_RESULT}. Call the module "
+            "again, and it will run eagerly"
+        )
 
     def known_patterns(self) -> set[Pattern]:
         known = self.patterns.setdefault(len(self.sources_of), set())
@@ -74,5 +81,5 @@ class Passes:
         for pattern in patterns:
             for source in reachable.difference(*(self.sources_of[each] for each in pattern)):
                 index = source - self.arguments
-                if index < 0 or getattr(self.parameters[index], GRADIENT_HOOKS):
+                if index < 0 or any(getattr(self.parameters[index], each) for each in TENSOR_HOOKS):
                     self.refuse(_LEFT_OUT)

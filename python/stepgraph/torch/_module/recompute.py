@@ -4,7 +4,7 @@ The second run must be the first over again, so all that the first depended on i
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -19,7 +19,7 @@ from .._key.tracked_state import TrackedState
 from .._runtime import exchange, nesting
 from .._runtime.autograd_graph import Gradients, linked
 from .._runtime.fresh_leaves import stood_in
-from .._torch_compat import version_of
+from .._torch_compat import version_of, versions_of
 from .._undo import Undo
 from . import forward_pass
 from .capture import written_bytes
@@ -37,10 +37,6 @@ class Circumstances(NamedTuple):
     guards: tuple[list[Guard], list[Guard]]
     changed: list[Place]  # By the call's Python.
     earlier: Tensor | None  # As in `Forward`.
-
-
-def versions_of(tensors: Sequence[Tensor]) -> list[int]:
-    return [0 if x.is_inference() else version_of(x) for x in tensors]
 
 
 def _cannot(passes: Passes, what: str) -> Error:

@@ -1,6 +1,7 @@
 """Warms up, captures and replays a module's forward pass. The backward pass comes later."""
 
 import functools
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -24,13 +25,15 @@ from .._runtime.fresh_leaves import new_leaf, stood_in
 from .._runtime.memory import Pool
 from .._runtime.recording import Memo
 from .._runtime.replayer import Captured, EagerCall, Graph, KeyInfo, Limits, Replayer
-from . import watchers
+from .._torch_compat import versions_of
+from . import inner_results, watchers
 from .audit import WRITES_ARGUMENT, ModuleAudit
 from .backward import BackwardPasses
 from .capture import ModuleCapture
 from .extra_steps import ExtraSteps
-from .passes import INNER_RESULT, Passes, Pattern
-from .recompute import Circumstances, versions_of
+from .inner_results import INNER_RESULT
+from .passes import Passes, Pattern
+from .recompute import Circumstances
 from .room import Room
 
 _WAITS = "it waits for the backward pass of a warm-up, to see which results get gradients"
@@ -42,6 +45,7 @@ _NOT_PLAIN = (
     "an argument is a NumPy array or of a subclass of Tensor. Pass plain tensors on the module's "
     "GPU"
 )
+_LINE = re.compile(r"\S+:\d+( \(in [^)]*\))?")
 _PASSES_NOTE = (
     "Each forward pass is a step here, and so is the backward pass of each that replayed. An eager "
     "call's backward pass counts as your code, as do the loss and the optimizer."
@@ -64,6 +68,7 @@ class ModuleReplayer(Replayer):
         self._verdicts: dict[Hashable, str] = {}
         self._steps = ExtraSteps(self.cache, self._timeline, self._gpu, self._is_running)
         self._backward = BackwardPasses(tracked, self._steps, self._room)
+        self._shared = watchers.SharedOutputs()
         self._said: set[str] = set()
         self.shapes: ShapesSeen | None = None  # If it is set, it hears of each call.
         self.invalidations = 0
@@ -86,6 +91,7 @@ class ModuleReplayer(Replayer):
 
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._room.note_call()
+        self._shared.review()
         if reason := self._backward.take_news():
             self.cache.drop_graphs(reason)
         return super()._step(args, kwargs)
@@ -115,8 +121,6 @@ class ModuleReplayer(Replayer):
 
     def _refusal(self, info: KeyInfo, mode: int) -> str:
         passes: Passes = info.own
-        if passes.inner_targets:
-            passes.refuse(INNER_RESULT)
         if mode == AS_CAPTURE:
             passes.review_patterns()
         return passes.refusal and f"{self.SUBJECT} cannot be replayed: {passes.refusal}"
@@ -160,8 +164,10 @@ class ModuleReplayer(Replayer):
         info.sharing.learn(call.arguments, bool(written), None)
         leaves: list[Any] = []
         _tree.flatten(result, leaves)
-        outputs = {id(x): x for x in leaves if isinstance(x, Tensor)}
-        watchers.watch_first_call(passes, list(outputs.values()), call.arguments)
+        outputs = list({id(x): x for x in leaves if isinstance(x, Tensor)}.values())
+        inner_results.watch(outputs, call.arguments, functools.partial(passes.refuse, INNER_RESULT))
+        passes.shared = watchers.sharing_memory(outputs, call.arguments)
+        self._shared.add(passes, outputs)
         return result
 
     def _call_audited(self, call: Call, info: KeyInfo, stream: torch.cuda.Stream) -> EagerCall:
@@ -173,9 +179,10 @@ class ModuleReplayer(Replayer):
         results, outputs, outcome = audit.run(call, buffers)
         exchange.write_back(call, buffers, outcome.written)
         info.sharing.learn(call.arguments, bool(outcome.written), hazards)
-        result = results.deliver(
-            call, outputs if hazards.errors else watchers.watched(passes, outputs)
-        )
+        if not hazards.errors:
+            outputs = watchers.watched(passes, outputs)
+            self._shared.add(passes, outputs)
+        result = results.deliver(call, outputs)
         return EagerCall(result, hazards, outcome)
 
     def _review(
@@ -224,7 +231,9 @@ class ModuleReplayer(Replayer):
                 forward, passes, graph.pool, memo, then._replace(earlier=earlier)
             )
         else:
-            outputs = [x.clone() for x in forward.outputs]
+            outputs = forward.handed_out(forward.outputs)
+        if passes.shared:
+            self._shared.add(passes, outputs)
         return forward.results.deliver(call, outputs)
 
     def _circumstances(self, graph: Graph, call: Call) -> Circumstances:
@@ -247,7 +256,10 @@ class ModuleReplayer(Replayer):
         return self._modes
 
     def _issue(self, warnings: list[str]) -> None:
-        """One warning for each cause, however many shapes meet it."""
-        fresh = {each.partition("will run eagerly: ")[2] or each: each for each in warnings}
+        """One warning for each cause, however many shapes and lines meet it."""
+        fresh = {
+            _LINE.sub("", each.partition("will run eagerly: ")[2] or each): each
+            for each in warnings
+        }
         super()._issue([each for cause, each in fresh.items() if cause not in self._said])
         self._said.update(fresh)
