@@ -158,6 +158,51 @@ class InSteps(WithModules):
 
         self.assert_equals_eager(loop, exact=True, replays=3)
 
+    def test_it_changes_memory_in_ways_that_no_version_shows(self):
+        @eager
+        def clamp(y, row):
+            y.data.clamp_(-0.2, 0.2)
+            row += 1
+
+        def loss_of(model, x):
+            clamp(y := model.a(x), model.counts[1])
+            return model.b(y).square().mean()
+
+        loop = stepping(lambda: Custom(None, counts=nn.Buffer(torch.zeros(2, 2))), loss_of)
+        self.assert_equals_eager(loop, exact=True, replays=5)
+
+    def test_it_changes_gradients_that_are_its_arguments(self):
+        @eager
+        def scale(model, gradients):
+            gradients[0].mul_(2)
+            model[0].weight.grad.add_(1)
+
+        after = lambda model, log: scale(model, [p.grad for p in model.parameters()])  # noqa: E731
+        self.assert_equals_eager(stepping(after=after), exact=True, replays=5)
+
+    def test_its_result_keeps_its_layout(self):
+        flipped = eager(lambda y: y.t() * 2)
+        self.assert_replays_and_checks(
+            stepping(loss_of=lambda m, x: flipped(m(x)).t().view(-1).sum())
+        )
+
+    def test_it_takes_a_gradient_of_its_own(self):
+        @eager
+        def penalty(model, x):
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].square().mean()
+
+        self.assert_equals_eager(
+            stepping(loss_of=lambda m, x: penalty(m, x) + mean_square(m, x)), exact=True, replays=5
+        )
+
+    def test_an_argument_that_it_skips_gets_a_warning(self):
+        model, either = Custom(None), eager(lambda a, b: a * 2 if a.isfinite().all() else b)
+        step = graphed(lambda x: either(model.a(x), model.b(x)).sum().backward(), model=model)
+        for _ in range(8):
+            step(rows())
+        self.assertEqual(self.printed.getvalue().count("gets zeros where eagerly"), 1)
+
     def test_it_draws_on_the_host_and_keeps_its_own_state(self):
         def loop(wrap):
             random.seed(0)
@@ -376,6 +421,83 @@ class Refused(WithModules):
 
         self.assert_refused("reads state.last, which the step has changed", loss_of)
 
+    def test_a_tensor_that_the_step_has_stored_and_that_it_reads_only_later(self):
+        state = types.SimpleNamespace(last=None, all=[])
+        for read in (lambda: state.last.sum(), lambda: state.all[-1] + 1):
+            look = eager(lambda x, read=read: read() if x.sum() == 0 else None)
+
+            def keep(x, look=look):
+                state.last = x * 2
+                state.all.append(x * 3)
+                look(x)
+
+            step = graphed(keep)
+            for _ in range(6):
+                step(rows())
+            with self.assertRaisesRegex(
+                stepgraph.Error, "reads state.*, which the step has changed"
+            ):
+                step(rows() * 0)
+        self.assertEqual(list(map(type, state.all)), [torch.Tensor] * 12)
+
+    def test_a_gradient_that_comes_to_its_argument_in_another_way(self):
+        @eager
+        def guarded_backward(loss):
+            if loss.isfinite():
+                loss.backward(retain_graph=True)
+
+        @eager
+        def keeps_penalty(model, y):
+            model.penalty[0] = y.square().mean()
+
+        def by_backward(model, x):
+            guarded_backward(loss := mean_square(model.a, x))
+            return loss
+
+        def by_storing(model, x):
+            keeps_penalty(model, y := model.a(x))
+            return y
+
+        words = "has a backward pass come to its argument other than from its results"
+        self.assert_refused(words, by_backward, lambda: Custom(None))
+        loop = training(
+            lambda: Custom(by_storing, penalty={}), lambda m, x: m(x).sum() + m.penalty[0]
+        )
+        self.assert_like_eager(loop, replays=0, tolerance=1e-5, warning=words)
+        asks = eager(
+            lambda model, loss: torch.autograd.grad(loss, model[0].bias, retain_graph=True)
+        )
+        with self.assertRaisesRegex(stepgraph.Error, words):
+            stepping(loss_of=lambda m, x: asks(m, mean_square(m, x))[0].sum() + mean_square(m, x))(
+                graphed
+            )
+
+    def test_a_hook_on_its_argument(self):
+        hook = eager(lambda y: y.register_hook(torch.neg) and None)
+        self.assert_refused("puts a hook on an argument", lambda m, x: hook(y := m(x)) or y.sum())
+
+    def test_changes_to_memory_that_is_shared(self):
+        def returned(model, x):
+            eager(torch.t)(y := x * 2).mul_(2)
+            return mean_square(model, y)
+
+        def overlapping(model, x):
+            eager(lambda y, row: row.zero_() is None or None)(y := x * 2, y[0])
+            return mean_square(model, y)
+
+        for loss_of, words in (
+            (returned, "returns a view of an argument"),
+            (overlapping, "shares its memory"),
+        ):
+            with self.assertRaisesRegex(stepgraph.Error, words):
+                stepping(loss_of=loss_of)(graphed)
+
+    def test_a_result_that_requires_a_gradient_only_at_times(self):
+        turns = itertools.cycle([True, False, False])
+        some = eager(lambda y: y.mean() if next(turns) else y.new_zeros(()))
+        with self.assertRaisesRegex(stepgraph.Error, r"return something like x.sum\(\) \* 0"):
+            stepping(loss_of=lambda m, x: (y := m(x)).sum() + some(y), steps=30)(graphed)
+
     def test_a_container_of_the_steps_that_it_changes(self):
         def between(loss, log):
             note(loss, [])
@@ -417,6 +539,9 @@ class Refused(WithModules):
             state.scale = 2.0
             return x
 
+        def overwriting(x):
+            return x.add_(1) * 2
+
         def evaluating(x):
             model.eval()
             return x
@@ -424,6 +549,7 @@ class Refused(WithModules):
         for late, words in (
             (longer, r"returned float32\[3, 6\] on \S+ after float32\[4, 6\]"),
             (rescaled, "changed state.scale, which the graphs depend on"),
+            (overwriting, "changed an argument of the step, as it did not in the audit"),
             (evaluating, "changes a module's mode"),
         ):
             island = eager(lambda x, late=late: late(x) if x.sum() == 0 else x)

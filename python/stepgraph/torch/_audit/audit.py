@@ -105,7 +105,7 @@ class Audit:
         earlier, self.islands = self.islands, hazards.islands.plans
         for plan, before in zip(self.islands, earlier, strict=False):
             if difference := plan.difference(before):
-                hazards.add_error(plan.problem(difference), plan.where)
+                hazards.add_error(plan.site.problem(difference), plan.site.where)
                 self._digests = None  # The ops after it differ too, through no fault of theirs.
         problems = [f"{where}: {what}" for where, what in hazards.errors.items()]
         problems += _unfinished_scaler(recorder)

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..._host_state import places
-from ..._host_state.footprint import Footprint, Touch, describe
-from ..._host_state.values import is_plain, same
+from ..._host_state.footprint import Footprint, describe
+from ..._host_state.values import is_plain
 from .. import _torch_compat as compat
 from .._audit import source_location
-from .._audit.op_recorder import Op, tensors_in
+from .._audit.op_recorder import Block, Op, View, tensors_in
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
 from .._runtime.autograd_graph import Gradients
 from .plan import Plan
+from .python_state import overlapping
+from .run_watcher import RunWatcher, Shared
 from .site import Like, Run, Site
 
 if TYPE_CHECKING:
@@ -24,19 +25,14 @@ if TYPE_CHECKING:
 
 Agree = Callable[[Tensor, Tensor], bool]
 
-_PLAIN_RESULT = (
-    "returns a {}, and the graphs after it would keep the first. Return tensors on the step's "
-    "device, or None"
-)
-_NOT_AN_ARGUMENT = "uses a tensor of the step that is not among its arguments. Pass it as one"
 _IN_CHECKPOINT = "is called within a checkpoint, which would call it again. Call it outside"
 _IN_BACKWARD = "is called in a module's backward pass. Call it in forward"
-_SETS_RATE = "changes an optimizer's param_groups. Step the scheduler outside the graphed function"
 _SHARES_STATE = (
     "changes {}, which the step uses too, and the graphs would keep one value. Return a tensor"
 )
-_READS_STORED = (
-    "reads {}, which the step has changed, as a replay does only at its end. Pass it as an argument"
+_RETURNS_SHARED = (
+    "returns a view of an argument or of a tensor from outside, and the step then changes one of "
+    "the two in place. The step gets a copy, so return a clone"
 )
 _REWOUND = (
     "a generator is set back to before an island, as by a checkpoint with dropout, and each graph "
@@ -77,17 +73,24 @@ class IslandAudit:
     ) -> None:
         self.plans: list[Plan] = []
         self.is_rehearsal = False  # The backward pass is one whose gradients are thrown away.
+        # Hears of what a module's real backward pass shows, which comes after the audit.
+        self.on_late_problem: Callable[[str], None] = lambda problem: None
         self._tracked = tracked
         self._hazards: Hazards | None = hazards
         self._device = device
         self._for_check = for_check
-        self._problems: list[tuple[str, str]] = []  # Found while the audit is paused; with lines.
+        self._shared: list[Shared] = []
+        self.problems: list[tuple[str, str]] = []  # Found while the audit is paused; with lines.
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         try:
             with nesting.islands_handled(self._call):
                 yield
+            assert self._hazards
+            self._refuse_changes_to_shared()
+            for problem, where in self.problems:
+                self._hazards.add_error(problem, where)
             self._refuse_rewinding()
         finally:
             self._hazards = None  # A module's backward pass comes later, and is not audited.
@@ -97,8 +100,8 @@ class IslandAudit:
         for plan in self.plans:
             writes, plan.writes = plan.writes, []
             for write in writes:
-                if any(t.reads or t.writes for t in _overlapping(write, footprint)):
-                    problem = plan.problem(_SHARES_STATE.format(write.label))
+                if any(t.reads or t.writes for t in overlapping(write, footprint)):
+                    problem = plan.site.problem(_SHARES_STATE.format(write.label))
                     yield write.label, describe(write.position), problem
 
     def _call(
@@ -106,27 +109,32 @@ class IslandAudit:
     ) -> Any:
         hazards = self._hazards
         assert hazards and hazards.trace.footprint
-        recorder, known = hazards.recorder, hazards.trace.footprint.outside
-        tensors: list[Tensor] = []
+        known, tensors = hazards.trace.footprint.outside, list[Tensor]()
         with hazards.paused():
             site = Site(self._tracked, function, (args, kwargs), known, self._device, tensors)
-            gradients = site.gradients_now()
-        outside = known.keys() & map(id, site.constants)
-        plan = Plan(site, source_location.here() or recorder.where, outside)
-        if self.is_rehearsal or compat.hooks_saved_tensors():
-            misplaced = _IN_BACKWARD if self.is_rehearsal else _IN_CHECKPOINT
-            hazards.add_error(plan.problem(misplaced), plan.where)
+            site.where = source_location.here() or hazards.recorder.where
+            if not (
+                misplaced := _IN_BACKWARD * self.is_rehearsal
+                or _IN_CHECKPOINT * compat.hooks_saved_tensors()
+            ):
+                plan = Plan(site, known.keys() & map(id, site.constants))
+                watcher = RunWatcher(plan, hazards, tensors, self._refuse)
+        if misplaced:
+            hazards.add_error(site.problem(misplaced), site.where)
             with hazards.paused(), nesting.island():
                 return function(*args, **kwargs)
         self.plans.append(plan)
-        plan.changed = _changed_so_far(hazards.trace.footprint)
+        return self._run(plan, tensors, watcher)
+
+    def _run(self, plan: Plan, tensors: list[Tensor], watcher: RunWatcher) -> Any:
+        assert self._hazards
+        site, recorder, warnings = plan.site, self._hazards.recorder, self._hazards.warnings
         runs: list[Run] = []  # Until its backward pass.
 
         def forward(tensors: list[Tensor], gradients: Gradients, *_: object) -> Sequence[Tensor]:
-            run = site.run(tensors, gradients, *[traced] * (self._hazards is not None))
+            runs[:] = [run := site.run(tensors, gradients, watcher if self._hazards else None)]
             if self._hazards is None and plan.other_result(run.node, run.likes(), []):
                 raise OtherResultError
-            runs[:] = [run]
             return [Like.of(x).holding(x) for x in run.results()]
 
         def backward(gradients: Gradients, numbers: list[int]) -> Sequence[Tensor]:
@@ -140,10 +148,8 @@ class IslandAudit:
         def pass_back(gradients: Gradients) -> Gradients:
             given = plan.given(gradients)
             if self._hazards:
-                first, was_used = len(like) - len(site.parameters), self._hazards.recorder.has_used
-                plan.only_here = [
-                    i for i, p in enumerate(site.parameters, first) if not was_used(p)
-                ]
+                used = _blocks_used(self._hazards.recorder.ops)
+                plan.only_here = [i for i, block in enumerate(blocks) if block not in used]
             found = self._record(
                 f"{site.name}.backward", backward, [list(given.values()), list(given)]
             )
@@ -151,14 +157,13 @@ class IslandAudit:
                 runs.clear()
             return found
 
-        def traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            return self._run_traced(plan, function, args, kwargs)
-
-        warnings, sources = hazards.warnings, site.sources(tensors)
-        like = list(map(Like.of, sources))
+        sources = site.sources(tensors)
+        with self._hazards.paused():
+            like = list(map(Like.of, sources))
+        blocks = [recorder.view(x).block for x in sources]
         plain = list(filter(is_plain, site.constants))
-        results = self._record(site.name, forward, [tensors, gradients, plain])
-        self._note_result(plan, runs[0])
+        results = self._record(site.name, forward, [tensors, site.gradients_now(), plain])
+        self._shared += watcher.conclude(runs[0], tensors, results)
         return plan.result(results, sources, pass_back)
 
     def _record(
@@ -169,63 +174,22 @@ class IslandAudit:
             return function(*args)
         recorder = self._hazards.recorder
         before, repeat = recorder.position(), _Repeat(name, function, self._for_check)
-        with self._hazards.paused(recorder.note_writes):
+        with self._hazards.paused():
             results = repeat(*args)
         recorder.record_call(repeat, args, results, (before, recorder.position()))
         return results
 
-    def _run_traced(
-        self,
-        plan: Plan,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        hazards, problems = self._hazards, []
-        assert hazards and hazards.trace.footprint
-        recorder, step = hazards.recorder, hazards.trace.footprint
-        lent = {id(x.untyped_storage()) for x in tensors_in(plan.site.gradients_now())}
+    def _refuse(self, problem: str, where: str) -> None:
+        """The audit may be paused now, or over."""
+        self.problems.append((problem, where))
+        if self._hazards is None:
+            self.on_late_problem(f"{where}: {problem}")
 
-        def observe(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-            recorder.note_writes(func, args, kwargs)
-            for x in tensors_in(args, list(kwargs.values())):
-                is_the_steps = x.layout is torch.strided and not recorder.is_from_outside(x)
-                if is_the_steps and id(x.untyped_storage()) not in lent:
-                    problems.append((_NOT_AN_ARGUMENT, source_location.here()))
-
-        rates = self._rates()
-        with hazards.paused(observe):
-            result, footprint = hazards.trace.aside(function, *args, **kwargs)
-        if not same(rates, self._rates()):
-            problems.append((_SETS_RATE, None))
-        for touch in (each for each in footprint.touches.values() if each.reads):
-            for theirs in _overlapping(touch, step):
-                if theirs.place.can_be_stored and _is_lost_until_the_end(theirs):
-                    problems.append((_READS_STORED.format(theirs.label), describe(touch.position)))
-        # A place that is set once may get another value later. One that is set twice is set back.
-        plan.writes = footprint.changes() + [t for t in footprint.touches.values() if t.writes == 1]
-        written = {id(touch.place.holder) for touch in plan.writes}
-        for cell in getattr(function, "__closure__", None) or ():
-            plan.cells.append((cell, object() if id(cell) in written else places.Cell(cell).get()))
-        self._problems += ((plan.problem(text), where or plan.where) for text, where in problems)
-        return result
-
-    def _note_result(self, plan: Plan, run: Run) -> None:
+    def _refuse_changes_to_shared(self) -> None:
         assert self._hazards
-        plan.node, plan.leaves = run.node, run.likes()
-        plan.differentiable = run.differentiable()
-        faults = [run.fault] * bool(run.fault)
-        for leaf in run.leaves:
-            is_tensor = isinstance(leaf, Tensor)
-            if leaf is not None and not (is_tensor and leaf.device == self._device):
-                kind = f"tensor on {leaf.device}" if is_tensor else type(leaf).__name__
-                faults.append(_PLAIN_RESULT.format(kind))
-        self._problems += ((plan.problem(fault), plan.where) for fault in faults)
-        while self._problems:
-            self._hazards.add_error(*self._problems.pop(0))
-
-    def _rates(self) -> tuple[object, ...]:
-        return tuple(group[place[2]] for place, group in self._tracked.hyperparameters.places())
+        for site, blocks, written_before in self._shared:
+            if (blocks - written_before) & self._hazards.recorder.written:
+                self._refuse(site.problem(_RETURNS_SHARED), site.where)
 
     def _refuse_rewinding(self) -> None:
         assert self._hazards
@@ -238,38 +202,13 @@ class IslandAudit:
         if self.plans and not self._tracked.whole_step:
             return  # A rehearsal's draws are refused in any case, and it ends by setting them back.
         if self.plans and recorder.position() < floor:
-            self._hazards.add_error(_REWOUND, self.plans[-1].where)
+            self._hazards.add_error(_REWOUND, self.plans[-1].site.where)
 
 
-def _changed_so_far(footprint: Footprint) -> list[tuple[places.Place, bool]]:
-    changes = (touch for touch in footprint.changes() if touch.place.can_be_stored)
-    return [
-        (
-            touch.place,
-            type(touch.before) is int and not (touch.is_overwritten() and not touch.source),
-        )
-        for touch in changes
-        if not _is_lost_until_the_end(touch)
-    ]
-
-
-def _is_lost_until_the_end(touch: Touch) -> bool:
-    """Whether the step has put something there that a replay cannot lend to an island."""
-    now = touch.place.get()
-    return not same(touch.before, now) and (
-        type(touch.place) is places.Contents or not is_plain(now)
-    )
-
-
-def _overlapping(touch: Touch, footprint: Footprint) -> Iterator[Touch]:
-    """The footprint's touches of the same place, or of a whole container and a part of it."""
-    place = touch.place
-    for other in footprint.touches.values():
-        if other.place.holder is place.holder:
-            wholes = (places.Contents, places.Size, places.Truth)
-            is_whole = type(place) in wholes or type(other.place) in wholes
-            if is_whole or same(other.place.key, place.key):
-                yield other
+def _blocks_used(ops: Sequence[Op]) -> set[Block]:
+    """By the graphs."""
+    graphed = (op for op in ops if not isinstance(op.func, _Repeat))
+    return {x.block for op in graphed for x in op.leaves() if isinstance(x, View)}
 
 
 def explains_difference(replayed: Sequence[Op], real: Sequence[Op], agree: Agree) -> bool:

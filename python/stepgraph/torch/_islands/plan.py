@@ -9,46 +9,48 @@ from torch import Tensor
 
 from ... import _tree
 from ..._core import Error
-from ..._host_state import places
 from ..._host_state.footprint import Touch
 from ..._host_state.values import same
 from .._runtime.autograd_graph import Gradients, PassBack, joined
+from .python_state import Changed
 from .site import Like, Site
 
 _SKIPPED = (
-    "the island {} gave no gradient to a parameter that only it uses, which gets zeros where "
-    "eagerly it would keep None. Momentum and weight decay then move it, where they would skip it"
+    "the island {} gave no gradient to a parameter or an argument that only it uses. That gets "
+    "zeros where eagerly it would get None, so momentum and weight decay move weights that they "
+    "would skip"
 )
 _OTHER_OBJECT = (
     "was given, or has in its closure, another object than in the last call, and replays would "
     "keep the first. Pass tensors, plain values and objects from outside the step"
 )
 _OTHER_SHAPE = "returned {} after {}, and the graphs after it have fixed shapes. Pad its result"
-_NOW_DIFFERENTIABLE = "returned a tensor that requires a gradient, where it did not before"
+_SOMETIMES_DIFFERENTIABLE = (
+    "returns a tensor that requires a gradient in some calls and not in others. In place of a "
+    "constant zero, return something like x.sum() * 0"
+)
 _TWICE = "an island cannot be differentiated twice, as with create_graph=True"
 
 
 @dataclass
 class Plan:
     site: Site
-    where: str
     outside: set[int]  # The ids of the arguments that are passed as they are.
     node: _tree.Node | None = None  # Of its result.
     leaves: list[Any] = field(default_factory=list)  # With a Like for each tensor.
     differentiable: list[int] = field(default_factory=list)  # Of the tensors among those.
-    # Places that the step has changed by then, each with whether it counts there.
-    changed: list[tuple[places.Place, bool]] = field(default_factory=list)
+    changed: list[Changed] = field(default_factory=list)
+    unwritten_inputs: set[int] = field(default_factory=set)  # A change would not reach the caller.
     only_here: list[int] = field(default_factory=list)  # The sources that no graph uses.
     cells: list[tuple[object, object]] = field(default_factory=list)  # Each with what it holds.
     writes: list[Touch] = field(default_factory=list)  # Until the audited call has been reviewed.
-
-    def problem(self, text: str) -> str:
-        return f"the island {self.site.name} {text}"
 
     def difference(self, earlier: "Plan") -> str:
         """From the same island in the last call. The audit of ops sees to plain arguments."""
         if other := earlier.other_result(self.node, self.leaves, self.differentiable):
             return other
+        if self.differentiable != earlier.differentiable:
+            return _SOMETIMES_DIFFERENTIABLE
         pairs = list(zip(self.site.objects(), earlier.site.objects(), strict=False))
         cells = zip(self.cells, earlier.cells, strict=False)
         pairs += [(ours[1], theirs[1]) for ours, theirs in cells if ours[0] is not theirs[0]]
@@ -64,7 +66,7 @@ class Plan:
         )
         if (node, now) != (self.node, planned):
             return _OTHER_SHAPE.format(*(", ".join(map(str, each)) for each in (now, planned)))
-        return _NOW_DIFFERENTIABLE * (not set(differentiable) <= set(self.differentiable))
+        return _SOMETIMES_DIFFERENTIABLE * (not set(differentiable) <= set(self.differentiable))
 
     def result(
         self, tensors: Sequence[Tensor], sources: Sequence[Tensor], pass_back: PassBack
@@ -82,7 +84,7 @@ class Plan:
     def given(self, gradients: Gradients) -> dict[int, Tensor]:
         """The gradients that its node gets, by the numbers of their results."""
         if torch.is_grad_enabled():
-            raise Error(f"{self.where}: {_TWICE}")
+            raise Error(f"{self.site.where}: {_TWICE}")
         pairs = zip(self.differentiable, gradients, strict=True)
         return {number: x for number, x in pairs if x is not None}
 

@@ -3,14 +3,15 @@
 import contextlib
 import operator
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from ... import _keys, _tree
+from ..._core import Error
 from ..._host_state.values import is_plain
 from .. import _torch_compat as compat
 from .._key.tracked_state import TrackedState
@@ -18,15 +19,19 @@ from .._runtime import nesting
 from .._runtime.autograd_graph import Gradients, leaves_among, nodes_from
 from .._runtime.exchange import Containers
 from .._runtime.fresh_leaves import new_leaf, stood_in
+from .arguments import Given, Way
 
 _CHANGES_FLAGS = (
     "changes a module's mode, freezes a parameter, or assigns a .grad, and the graphs around it "
     "would not follow. Change gradients in place, and do the rest outside the island"
 )
-_WRITES_ARGUMENT = "changes an argument that requires a gradient. Return the new value"
 _WRITES_CONTAINER = (
     "changes a container that the step has made, which the step would not see in a replay. Return "
     "the new contents"
+)
+ESCAPES = (
+    "has a backward pass come to its argument other than from its results, as by backward() within "
+    "it or from a tensor that it stores, and has only a copy. Return what is to be differentiated"
 )
 _OTHER_TRAINABLE = (
     "computes its result from a tensor that requires a gradient, and is neither an argument nor a "
@@ -46,22 +51,25 @@ class Like:
     shape: torch.Size
     dtype: torch.dtype
     device: torch.device
+    stride: tuple[int, ...] = field(compare=False)  # Without gaps, and in the same order.
 
     @classmethod
     def of(cls, x: Tensor) -> "Like":
-        return cls(x.shape, x.dtype, x.device)
+        return cls(x.shape, x.dtype, x.device, torch.empty_like(x, device="meta").stride())
 
     def new(self) -> Tensor:
-        return torch.empty(self.shape, dtype=self.dtype, device=self.device)
+        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
 
     def holding(self, x: Tensor | None) -> Tensor:
-        """Laid out as `new` would be, and zeros for None."""
-        if x is None:
-            return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
-        return x.detach().clone(memory_format=torch.contiguous_format)
+        return filled(self.new(), x)
 
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)} on {self.device}"
+
+
+def filled(buffer: Tensor, x: Tensor | None) -> Tensor:
+    """None counts as zeros, since the graphs around an island take the same path every time."""
+    return buffer.zero_() if x is None else buffer.copy_(x.detach())
 
 
 class Run(NamedTuple):
@@ -72,6 +80,8 @@ class Run(NamedTuple):
     sources: list[GradientEdge]  # As `Site.sources` orders them; or none, if no result needs them.
     fault: str  # What it did that a replay cannot pass on, to follow "the island".
     has_other_sources: bool
+    written: list[int]  # Of the step's own tensors.
+    returned: dict[int, int]  # By result: which of those it lies in, if in any.
 
     def results(self) -> list[Tensor]:
         return [x for x in self.leaves if isinstance(x, Tensor)]
@@ -94,24 +104,18 @@ class Run(NamedTuple):
         with nesting.island(), torch.autocast(roots[0].device.type, enabled=False):
             if self.has_other_sources:  # It is refused, and this keeps the call right.
                 torch.autograd.backward(roots, values, retain_graph=True)
-                return [_take_gradient(edge) for edge in self.sources]
+                return [None] * count
             return torch.autograd.grad(
                 roots, self.sources, values, retain_graph=retained, allow_unused=True
             )
 
 
-def _take_gradient(edge: GradientEdge) -> Tensor | None:
-    """That of the island's copy of an argument. A parameter's has gone where it belongs."""
-    x = getattr(edge.node, "variable", None)
-    if x is None or isinstance(x, nn.Parameter):
-        return None
-    gradient: Tensor | None = x.grad
-    x.grad = None
-    return gradient
+class Watcher(Protocol):
+    """An audit of one run."""
 
-
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+    def call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any: ...
+    def on_escape(self, number: int, gradient: Tensor) -> None: ...
+    def is_from_before(self, leaf: Tensor) -> bool: ...
 
 
 class Site:
@@ -137,7 +141,9 @@ class Site:
                     tensors.append(x)
                 self.constants[index] = numbers[id(x)]
         self.tracked = tracked
-        self._device = device
+        self.where = "the step"
+        self.ways: list[Way] = []  # One for each of those, which an audit chooses.
+        self.device = device
         self._modes = tracked.modes()
         self._grad, self._inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         kind = device.type
@@ -158,7 +164,12 @@ class Site:
         tensors: list[Tensor],
     ) -> "Site":
         """The same site in a later call of the step."""
-        return Site(self.tracked, function, arguments, outside, self._device, tensors)
+        site = Site(self.tracked, function, arguments, outside, self.device, tensors)
+        site.where, site.ways = self.where, self.ways
+        return site
+
+    def problem(self, text: str) -> str:
+        return f"the island {self.name} {text}"
 
     def sources(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """What its gradients flow to."""
@@ -175,37 +186,60 @@ class Site:
         return [p.grad for p in self.tracked.parameters] if self.tracked.whole_step else []
 
     def run(
-        self, tensors: Sequence[Tensor], gradients: Gradients, call: Callable[..., Any] = _call
+        self, tensors: Sequence[Tensor], gradients: Gradients, watcher: Watcher | None = None
     ) -> Run:
-        """It gets copies, which it may keep. Its changes to them are copied back."""
-        with torch.inference_mode(False):
-            roots = [
-                x.detach().clone().requires_grad_(need)
-                for x, need in zip(tensors, self._needs, strict=True)
-            ]
-            copies = [x.clone() if x.requires_grad else x for x in roots]
-        versions = list(map(compat.version_of, copies))
-        filled = (copies[x.number] if type(x) is _Own else x for x in self.constants)
-        args, kwargs = _tree.rebuild(self._node, filled)
+        given = Given(tensors, self.ways, self._needs, watcher.on_escape if watcher else self._fail)
+        own = (given.tensors[x.number] if type(x) is _Own else x for x in self.constants)
+        args, kwargs = _tree.rebuild(self._node, own)
         containers = Containers((args, kwargs), whole=set(map(id, self.constants)))
         # Their hooks are for the step's own backward pass, and not for the island's within it.
         hooked = [p for p in self.parameters if getattr(p, compat.GRADIENT_HOOKS)]
         with self._as_in_the_step(gradients), nesting.island():
             with stood_in(hooked, new_leaf) if hooked else contextlib.nullcontext():
                 leaves: list[Any] = []
-                node = _tree.flatten(call(self.function, *args, **kwargs), leaves)
-                starts = [get_gradient_edge(x).node for x in leaves if _is_differentiable(x)]
-                sources = list(map(get_gradient_edge, self.sources(roots))) if starts else []
+                node = _tree.flatten(self._call(args, kwargs, watcher), leaves)
+                results = [x for x in leaves if isinstance(x, Tensor)]
+                starts = [get_gradient_edge(x).node for x in results if x.requires_grad]
+                sources = (
+                    given.edges + list(map(get_gradient_edge, self.parameters)) if starts else []
+                )
             known = {edge.node for edge in sources}
-            strays = bool(leaves_among(nodes_from(starts, known) - known))
+            others = leaves_among(nodes_from(starts, known) - known)
+            strays = any(
+                self._is_trained(x) or (watcher and watcher.is_from_before(x)) for x in others
+            )
+            written = given.written(compared=watcher is not None)
             faults = [_OTHER_TRAINABLE] * strays + [_WRITES_CONTAINER] * bool(containers.edits())
-            for x, copy, version in zip(tensors, copies, versions, strict=True):
-                if compat.version_of(copy) != version:
-                    faults += [_WRITES_ARGUMENT] * copy.requires_grad
-                    x.data.copy_(copy.detach())
+            faults += given.faults(written)
+            given.hand_back(written)
             same_gradients = all(map(operator.is_, self.gradients_now(), gradients))
             faults += [_CHANGES_FLAGS] * (not same_gradients or self.tracked.modes() != self._modes)
-        return Run(node, leaves, sources, next(iter(faults), ""), strays)
+        storages = {id(x.untyped_storage()): i for i, x in enumerate(given.tensors) if watcher}
+        found = {i: storages.get(id(x.untyped_storage())) for i, x in enumerate(results) if watcher}
+        returned = {result: number for result, number in found.items() if number is not None}
+        return Run(node, leaves, sources, next(iter(faults), ""), strays, written, returned)
+
+    def _call(self, args: Any, kwargs: dict[str, Any], watcher: Watcher | None) -> Any:
+        try:
+            return (
+                watcher.call(self.function, args, kwargs)
+                if watcher
+                else self.function(*args, **kwargs)
+            )
+        except RuntimeError as error:
+            if compat.UNUSED_ERROR not in str(error) or not any(self._needs):
+                raise
+            raise Error(f"{self.where}: {self.problem(ESCAPES)}") from error
+
+    def _fail(self, number: int, gradient: Tensor) -> None:
+        raise Error(f"{self.where}: {self.problem(ESCAPES)}. The step is half done")
+
+    def _is_trained(self, leaf: Tensor) -> bool:
+        """Whether a leaf is a parameter, and not one that the island has made for its own use."""
+        place = leaf.data_ptr()
+        return isinstance(leaf, nn.Parameter) or any(
+            p.data_ptr() == place for p in self.tracked.parameters
+        )
 
     @contextlib.contextmanager
     def _as_in_the_step(self, gradients: Gradients) -> Iterator[None]:
@@ -224,7 +258,3 @@ class Site:
             finally:
                 for parameter, now, _ in lent:
                     parameter.grad = now
-
-
-def _is_differentiable(x: object) -> bool:
-    return isinstance(x, Tensor) and x.requires_grad

@@ -90,6 +90,8 @@ def explain(error: RuntimeError, audit: Audit) -> str:
     remedy = _WAIT
     if "not part of the capture" in text:
         remedy = _JOIN
+    elif audit.islands and audit.switches_streams:
+        remedy = "An island ends a graph, so join every other stream before it"
     elif "legacy stream" in text:
         remedy = _DEFAULT_STREAM
     elif compat.GENERATOR_ERROR in text:
