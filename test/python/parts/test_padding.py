@@ -1,6 +1,7 @@
 """Padding changes nothing but the number of graphs; a module that it does change is refused."""
 
 import copy
+import functools
 import itertools
 import random
 import re
@@ -11,6 +12,7 @@ from stepgraph.torch import Buckets, eager, graphed_module, graphs_of
 from stepgraph.torch._padding import advice
 from support import DEVICE, Quiet, marked_line, on_stand_in
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from parts.modules import Custom, WithModules, passes, rows, sgd, state_of, training
 
@@ -150,6 +152,48 @@ class Padding(WithModules):
         self.assertEqual((passes(model), self.printed.getvalue()), ((3, 5, 3), ""))
         self.assertIn("draw other dropout masks", notes_of(model))
 
+    def test_groups_that_are_always_equal(self):
+        def loop(wrap):
+            groups = [Buckets([8], x=(dim, 0)) for dim in (0, 1)]
+            model = wrap(Custom(lambda m, x: m.a(x["x"]).transpose(0, 1)), buckets=groups)
+            for height, width in [(5, 5), (6, 6)] * 4 + [(5, 6), (6, 5)]:
+                y = model({"x": rows(height * width).view(height, width, 6)})
+                (
+                    y.transpose(0, 1).view(-1) * torch.arange(y.numel(), device=DEVICE)
+                ).mean().backward()
+            return state_of(model)
+
+        self.assert_like_eager(loop, replays=5, tolerance=1e-4)
+
+    def test_what_takes_in_the_padding_beside_the_training_gets_a_warning(self):
+        def counts(m, x):
+            m.rows += len(x)
+            return m.a(x)
+
+        def keeps(m, x):
+            m.last = x * 2
+            return m.a(x)
+
+        for forward, warning in (
+            (counts, "stores in model.rows takes in the padding"),
+            (keeps, "stores in model.last takes in the padding"),
+            (lambda m, x: eager(lambda y: None)(x) or m.a(x), "island <lambda> is given padded"),
+        ):
+            make = functools.partial(Custom, forward, rows=0)
+            loop = training(make, buckets=Buckets([8], args=(0, 0)))
+            self.assert_like_eager(loop, replays=5, tolerance=1e-5, warning=warning)
+        loop = training(
+            lambda: Custom(counts, rows=0), buckets=Buckets([8], args=(0, 0)), excuse=["rows"]
+        )
+        self.assert_like_eager(loop, replays=5, tolerance=1e-5)
+
+    def test_a_module_that_cannot_be_checked_is_not_padded(self):
+        def forward(m, x):
+            return checkpoint(m.b, m.a(x), use_reentrant=True)
+
+        loop = training(lambda: Custom(forward), steps=1, buckets=Buckets([8], args=(0, 0)))
+        self.assert_like_eager(loop, replays=0, warning="cannot be checked.* will not be padded")
+
     def test_a_copy_is_padded_too(self):
         model = copy.deepcopy(graphed_module(Tagger(), buckets=Buckets([8], **ARGUMENTS)))
         for length in range(1, 8):
@@ -215,6 +259,30 @@ class RefusedPadding(WithModules):
 
         self.assert_rows_refused(forward, "padding changes the gradients")
 
+    def test_a_change_in_a_small_gradient_alone(self):
+        def forward(m, x):
+            return m.a(x), 1e-2 * (balance := m.b(x).square().mean()) - 1e-2 * balance.detach() + 1
+
+        self.assert_rows_refused(forward, "padding changes the gradients")
+
+    def test_a_fault_that_only_more_padding_or_later_weights_show(self):
+        def forward(m, x):
+            return m.a(x) + m.weight * x.mean(0) + (x.sum(1) == 0).sum().gt(2)
+
+        for weight, size, calls in ((0.0, 2, 1), (1.0, 7, 60)):
+            model = Custom(forward, weight=nn.Buffer(torch.zeros(())))
+            graphed_module(model, buckets=Buckets([8], args=(0, 0)))
+            for _ in range(4):
+                model(rows(7))
+            model.weight.fill_(weight)
+            self.printed.truncate(self.printed.seek(0))
+            for _ in range(calls):
+                result = model(x := rows(size))
+            self.assertRegex(
+                self.printed.getvalue(), "may have been wrong. Such calls will not be padded"
+            )
+            torch.testing.assert_close(result, forward(model, x))
+
     def test_a_change_in_a_buffer_alone(self):
         def forward(m, x):
             m.average.lerp_(x.mean(0), 0.1)
@@ -227,6 +295,7 @@ class RefusedPadding(WithModules):
             return m.a(x + torch.randn_like(x))  # Blamed.
 
         self.assert_rows_refused(forward, marked_line() + ": the module draws random numbers")
+        self.assert_rows_refused(lambda m, x: m.a(x) * random.random(), "draws random numbers")
 
     def test_results_that_cannot_be_cut_back(self):
         self.assert_rows_refused(lambda m, x: m.a(x).flatten(), r"the shape \[768\] for \[762\]")
@@ -286,7 +355,7 @@ class RefusedPadding(WithModules):
             with self.assertRaisesRegex(stepgraph.Error, words):
                 action()
         call(tokens=(1, 0))
-        self.assertIn("names tokens, and a call has no such argument", self.printed.getvalue())
+        self.assertIn("names tokens, and no call has had such an argument", self.printed.getvalue())
 
 
 @on_stand_in

@@ -53,6 +53,7 @@ class Padded(NamedTuple):
 
     leaf: int
     path: str
+    name: str  # As Buckets has it.
     dim: int
     group: int
     fill: Any  # A number, or a Buckets.
@@ -90,7 +91,7 @@ class Groups:
             for path in _tree.paths(_tree.flatten(value, []), name)
         ]
         found = [
-            Padded(leaf, path, dim, group, fill)
+            Padded(leaf, path, name, dim, group, fill)
             for group, arguments in enumerate(self.arguments)
             for name, (dims, fill) in arguments.items()
             for leaf, path in enumerate(paths)
@@ -129,7 +130,7 @@ class Groups:
 
     def pad(self, found: list[Padded], leaves: list[Any], extents: dict[int, Extent]) -> list[Any]:
         leaves = list(leaves)
-        for leaf, _, dim, group, fill in found:
+        for leaf, _, _, dim, group, fill in found:
             x = leaves[leaf]
             if isinstance(x, Tensor) and (more := extents[group].bucket - extents[group].size):
                 value = (

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _tree
-from ..._host_state import effects
-from ..._host_state.footprint import Footprint
+from ... import _keys, _tree
+from ..._host_state import effects, places
+from ..._host_state.footprint import Footprint, describe
+from ..._host_state.values import is_plain
 from .. import _torch_compat as compat
 from .._audit import source_location
 from .._audit.host_trace import HostTrace
@@ -91,6 +92,8 @@ class Trial:
         self.seen = _Steady()
         # The buffers that it wrote, and the tensors that it stored, by a name and a number.
         self.state: dict[tuple[str, int], Tensor] = {}
+        self.values: dict[str, object] = {}  # The plain values that it stored, by name.
+        self.islands: list[tuple[str, list[torch.Size]]] = []  # With their arguments' shapes.
         self._tracked = tracked
         self._records = records
         self._device = device
@@ -121,7 +124,15 @@ class Trial:
         result = self._watched(self._tracked.function, *args, **kwargs)
         footprint = self._footprints[0]
         for number, (touch, x) in enumerate(effects.stored_tensors(footprint)):
-            self.state[touch.label, number] = x.detach().clone()
+            self.state[touch.label, number] = x.detach().clone().requires_grad_(x.requires_grad)
+        self.values = {
+            t.label: t.after
+            for t in footprint.changes()
+            if is_plain(t.after) and t.place.can_be_stored
+        }
+        for touch in (each for traced in self._footprints for each in traced.changes()):
+            if type(touch.place) is places.RandomState:
+                self.seen.draws_at = self.seen.draws_at or describe(touch.position)
         arguments = {
             serial_of(x.untyped_storage())
             for x, _ in _tree.walk((args, kwargs))
@@ -136,7 +147,7 @@ class Trial:
     def backward(
         self, outputs: list[Tensor], weights: list[Tensor], arguments: list[Tensor]
     ) -> list[Tensor]:
-        """The gradients of the arguments and the parameters, for this weighted sum of outputs."""
+        """The gradients of the arguments and then the parameters, for this weighted sum."""
         sources = arguments + self._trained
         if not outputs or not sources:
             return []
@@ -161,6 +172,8 @@ class Trial:
     def _island(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        leaves = [x for x, _ in _tree.walk((args, kwargs)) if isinstance(x, Tensor)]
+        self.islands.append((_keys.name_of(function), [x.shape for x in leaves]))
         with nesting.island():
             return self._traced(function, args, kwargs)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ... import _tree
 from ..._core import Error
+from ..._host_state.values import same
 from .._audit.op_recorder import tensors_in
 from .._key.arguments import is_plain
 from .._key.tracked_state import TrackedState
-from .._module import watchers
+from .._module import inner_results
 from .._module.forward_pass import Records, Results
 from .._torch_compat import version_of
 from .buckets import Extent
@@ -22,6 +23,8 @@ from .trial import Trial
 Cuts = dict[tuple[int, int], set[int]]  # By output and dimension: the groups that it may be of.
 
 TOLERANCE = 1e-4  # Of a norm. Right padding gives about 2e-7, and the mildest wrong one 8e-3.
+# A gradient that is smaller than this share of them all may be nothing but rounding.
+_SMALLEST_SHARE = 0.02
 _MIXES = (
     "The padding reaches the real positions{}. Most likely a mask is missing: pass one, and "
     "declare it in Buckets with the fill that hides a position. A convolution, a pooling or a "
@@ -31,6 +34,15 @@ _COUNTS = (
     "Most likely a mean, a sum or a count takes in the padding{}. Use ignore_index with labels "
     "that are padded with it, or a masked mean; or take the mean outside the module"
 )
+_COARSE = (
+    "the module computes in 16 bits, so its padding is checked only to {:.0e}, which a mean over a "
+    "little padding may pass. Check it once in float32"
+)
+_KEEPS = (
+    "what the module stores in {0} takes in the padding. If no harm comes of that, pass "
+    "excuse=[{0!r}]"
+)
+_ISLAND_SEES = "the island {} is given padded tensors, and is run for each check of them too"
 _BATCH_NORM = (
     "{}: batch norm in training would take the padding into its statistics. Use layer norm, or put "
     "those layers in eval mode"
@@ -41,38 +53,45 @@ _DRAWS = (
 )
 
 
+class UncheckableError(Exception):
+    """The module does not run in a trial even without padding."""
+
+
 class Finding(NamedTuple):
     """What a comparison has shown, if the two calls agree."""
 
     cuts: Cuts
     outputs: int
-    dependents: list[set[int]]  # As in `Passes`, but of all outputs.
+    inner: list[set[int]]  # As in `Passes`, but of all outputs.
     had_dropout: bool
-    tolerance: float
+    warnings: list[str]
 
 
-def gap(real: Sequence[Tensor], padded: Sequence[Tensor]) -> float:
-    """The norm of their difference, over that of `real`. Equal infinities make no difference."""
-    difference = size = 0.0
-    for a, b in zip(real, padded, strict=True):
-        kind = torch.promote_types(a.dtype, torch.float32)
-        ours, theirs = (x.detach().to_dense().to(kind) for x in (a, b))
-        equal = (ours == theirs) | (ours.isnan() & theirs.isnan())
-        difference += float(torch.where(equal, 0, ours - theirs).abs().double().square().sum())
-        size += float(ours.abs().nan_to_num(0, 0, 0).double().square().sum())
+def _distance(real: Tensor, padded: Tensor) -> tuple[float, float]:
+    """The norms of their difference, and of `real`. Equal infinities make no difference."""
+    kind = torch.promote_types(real.dtype, torch.float32)
+    ours, theirs = (x.detach().to_dense().to(kind) for x in (real, padded))
+    equal = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    difference = float(torch.where(equal, 0, ours - theirs).abs().double().norm())
+    return difference, float(ours.abs().nan_to_num(0, 0, 0).double().norm())
+
+
+def _ratio(difference: float, size: float) -> float:
     if not difference:
         return 0.0
-    return math.sqrt(difference / size) if size and math.isfinite(difference) else math.inf
+    return difference / size if size and math.isfinite(difference) else math.inf
 
 
-def _state_gaps(real: Trial, padded: Trial) -> dict[str, float]:
-    gaps: dict[str, float] = {}
-    for key in sorted(real.state.keys() | padded.state.keys()):
-        ours, theirs, found = real.state.get(key), padded.state.get(key), math.inf
-        if ours is not None and theirs is not None and ours.shape == theirs.shape:
-            found = gap([ours], [theirs])
-        gaps[key[0]] = max(gaps.get(key[0], 0), found)
-    return gaps
+def _gap(real: Tensor, padded: Tensor) -> float:
+    return _ratio(*_distance(real, padded))
+
+
+def _gradient_gap(real: list[Tensor], padded: list[Tensor], *, is_coarse: bool) -> float:
+    """Each counts alone too, as an optimizer such as Adam makes much of a small one."""
+    distances = list(map(_distance, real, padded))
+    difference, size = (math.hypot(*(each[part] for each in distances)) for part in (0, 1))
+    alone = (_ratio(own, max(norm, _SMALLEST_SHARE * size)) for own, norm in distances)
+    return max([_ratio(difference, size), *(() if is_coarse else alone)])
 
 
 def _cut_like(real: Tensor, padded: Tensor) -> Tensor:
@@ -87,21 +106,26 @@ class Comparison:
         call: tuple[_tree.Node | None, list[Any]],
         pad: Callable[[list[Any]], list[Any]],
         extents: dict[int, Extent],
+        is_excused: Callable[[str], bool],
     ) -> None:
         """`call` has the arguments' structure and leaves, and `pad` pads such leaves."""
         self._tracked = tracked
         self._records = records
         self._node, self._leaves = call
         self._pad = pad
+        self._is_excused = is_excused
         self._extents = {group: x for group, x in extents.items() if x.size != x.bucket}
         self._device = tensors_in(self._leaves)[0].device
 
     def run(self, undeclared: str) -> Finding:
         """Raises unless they agree. `undeclared` is a hint for a padded call that fails."""
-        with self._trial(padded=False) as (real, results, outputs, arguments):
-            gradients = self._backward(real, outputs, arguments)
-            dependents = self._dependents(outputs)
-            outputs = [x.detach() for x in outputs]
+        try:
+            with self._trial(padded=False) as (real, results, outputs, arguments):
+                gradients = self._backward(real, outputs, arguments)
+                inner = self._inner_results(outputs)
+                outputs = [x.detach() for x in outputs]
+        except RuntimeError as error:
+            raise UncheckableError(str(error).strip().partition("\n")[0]) from error
         with self._trial(padded=True, hint=undeclared) as (padded, others, longer, arguments):
             self._require_comparable(real, padded)
             cuts = self._cuts(results, others, outputs, longer)
@@ -109,19 +133,53 @@ class Comparison:
             their_gradients = self._backward(padded, theirs, arguments)
         tolerance = max(TOLERANCE, 2 * real.seen.rounding)
         names = _names(results, outputs)
-        gaps = {name: gap([x], [y]) for name, x, y in zip(names, outputs, theirs, strict=True)}
-        gaps |= _state_gaps(real, padded) | {"the gradients": gap(gradients, their_gradients)}
+        gaps = dict(zip(names, map(_gap, outputs, theirs), strict=True))
+        state, kept = self._state_gaps(real, padded)
+        gaps |= state
+        gaps["the gradients"] = _gradient_gap(
+            gradients, their_gradients, is_coarse=tolerance > TOLERANCE
+        )
         if over := [name for name, x in gaps.items() if x > tolerance]:
             cause = self._cause(tolerance, any(names[number] in over for number, _ in cuts))
             raise self._error(
                 f"padding changes {over[0]} by {gaps[over[0]]:.1e} of the norm, where rounding "
                 f"explains {tolerance:.0e}. {cause}"
             )
-        return Finding(cuts, len(outputs), dependents, real.seen.had_dropout, tolerance)
+        warnings = [_COARSE.format(tolerance)] * (tolerance > TOLERANCE)
+        warnings += (_KEEPS.format(name) for name in kept if not self._is_excused(name))
+        warnings += (
+            _ISLAND_SEES.format(name)
+            for name, shapes in padded.islands
+            if (name, shapes) not in real.islands
+        )
+        return Finding(cuts, len(outputs), inner, real.seen.had_dropout, warnings)
+
+    def _state_gaps(self, real: Trial, padded: Trial) -> tuple[dict[str, float], list[str]]:
+        """Also names what is stored with padding in it, and is no part of training."""
+        gaps: dict[str, float] = {}
+        kept = [
+            name
+            for name in sorted(real.values | padded.values)
+            if not same(real.values.get(name), padded.values.get(name))
+        ]
+        for key in sorted(real.state.keys() | padded.state.keys()):
+            ours, theirs, found = real.state.get(key), padded.state.get(key), 0.0
+            if ours is not None and theirs is not None and ours.shape == theirs.shape:
+                found = _gap(ours, theirs)
+            elif theirs is not None and theirs.requires_grad:
+                raise self._error(
+                    f"it stores a padded tensor in {key[0]}, which gradients flow through. Return "
+                    "it"
+                )
+            else:
+                kept.append(key[0])
+            if not self._is_excused(key[0]):
+                gaps[key[0]] = max(gaps.get(key[0], 0), found)
+        return gaps, kept
 
     def _error(self, what: str) -> Error:
         sizes = " and ".join(f"{x.size} to {x.bucket}" for x in self._extents.values())
-        return Error(f"the module cannot be padded from {sizes}, and this call has not run: {what}")
+        return Error(f"the module cannot be padded from {sizes}: {what}")
 
     @contextlib.contextmanager
     def _trial(
@@ -164,11 +222,11 @@ class Comparison:
         )
 
     @staticmethod
-    def _dependents(outputs: list[Tensor]) -> list[set[int]]:
+    def _inner_results(outputs: list[Tensor]) -> list[set[int]]:
         numbers = [number for number, x in enumerate(outputs) if x.requires_grad]
-        _, feeds = watchers.relate([outputs[number] for number in numbers], ())
+        _, inner = inner_results.relate([outputs[number] for number in numbers], ())
         found = {
-            number: {numbers[i] for i in fed} for number, fed in zip(numbers, feeds, strict=True)
+            number: {numbers[i] for i in each} for number, each in zip(numbers, inner, strict=True)
         }
         return [found.get(number, set()) for number in range(len(outputs))]
 
@@ -216,7 +274,7 @@ class Comparison:
                 seen.append(list(layers))
         for (name, real), (_, other) in zip(*seen, strict=False):
             groups = self._groups_of(real, other)
-            if groups is not None and gap([real], [_cut_like(real, other)]) > tolerance:
+            if groups is not None and _gap(real, _cut_like(real, other)) > tolerance:
                 return (
                     _MIXES.format(f" by the end of {name}")
                     if groups
