@@ -464,6 +464,11 @@ class Refused(WithModules):
             lambda: Custom(by_storing, penalty={}), lambda m, x: m(x).sum() + m.penalty[0]
         )
         self.assert_like_eager(loop, replays=0, tolerance=1e-5, warning=words)
+        hands_on = eager(lambda notes: notes[0] * 2)
+        loop = training(
+            lambda: Custom(lambda m, x: by_storing(m, x) + hands_on(m.penalty), penalty={})
+        )
+        self.assert_like_eager(loop, replays=0, tolerance=1e-5, warning="is neither an argument")
         asks = eager(
             lambda model, loss: torch.autograd.grad(loss, model[0].bias, retain_graph=True)
         )

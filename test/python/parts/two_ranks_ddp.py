@@ -1,12 +1,14 @@
 """What test_distributed.py starts under torchrun, for graphed modules."""
 
 import contextlib
+import os
+import sys
 from unittest import mock
 
 import cuda_stand_in
 import torch
 import torch.distributed as dist
-from stepgraph.torch import graphed_module
+from stepgraph.torch import Buckets, graphed_module
 from torch.nn.parallel import DistributedDataParallel
 
 from parts.modules import Custom, passes, rows, sgd
@@ -46,4 +48,9 @@ with (
         model = train(graphed_module if dist.get_rank() == 0 else lambda m: m, **{option: True})
         assert_same(model, train(lambda module: module, **{option: True}))
         assert dist.get_rank() or passes(model)[2] == 18, passes(model)
-dist.destroy_process_group()
+    # Only one rank's call is padded, and a trial of it must not start a collective.
+    summing = Custom(lambda m, x: dist.all_reduce(torch.ones(1)) or m.a(x))
+    graphed_module(summing, buckets=Buckets([5], args=(0, 0)))(rows(4 + dist.get_rank()))
+dist.barrier()
+sys.stdout.flush()
+os._exit(0)  # Gloo's threads may still be freeing a tensor, and abort if Python ends meanwhile.

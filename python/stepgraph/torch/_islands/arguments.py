@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _torch_compat as compat
 from .._key.sharing import extent_of
@@ -70,7 +70,7 @@ class Given:
             ]
             for number, x in enumerate(self.tensors):
                 if needs[number]:
-                    leaf = stand_in_for(x).requires_grad_()
+                    leaf = nn.Parameter(stand_in_for(x))  # To another island, it is one.
                     self.tensors[number] = linked(x, leaf, functools.partial(pass_back, number))
         self.edges = [
             torch.autograd.graph.get_gradient_edge(x) for x in self.tensors if x.requires_grad

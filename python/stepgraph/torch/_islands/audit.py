@@ -164,6 +164,9 @@ class IslandAudit:
         plain = list(filter(is_plain, site.constants))
         results = self._record(site.name, forward, [tensors, site.gradients_now(), plain])
         self._shared += watcher.conclude(runs[0], tensors, results)
+        if runs[0].has_other_sources and not sources:  # Its node must be there all the same.
+            sources.append(torch.zeros((), device=self._device, requires_grad=True))
+            like.append(Like.of(sources[0]))
         return plan.result(results, sources, pass_back)
 
     def _record(

@@ -1,5 +1,6 @@
 """Watches one run of an island in an audited call, and fills in its plan."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,7 +65,8 @@ class RunWatcher:
 
     def on_escape(self, number: int, gradient: Tensor) -> None:
         self._refuse(ESCAPES)
-        self._anchors[number].backward(gradient, retain_graph=True)
+        with self._hazards.paused() if self._hazards else contextlib.nullcontext():
+            self._anchors[number].backward(gradient, retain_graph=True)
 
     def is_from_before(self, leaf: Tensor) -> bool:
         assert self._hazards

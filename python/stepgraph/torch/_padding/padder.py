@@ -27,7 +27,7 @@ from .buckets import Extent, Groups, Padded
 from .verdict import Comparison, Finding, UncheckableError
 
 _FIRST_CHECKS = 2
-_FIRST_INTERVAL, _GROWTH = 64, 8  # Then a bucket is checked on its calls 64, 512, 4,096 and so on.
+_FIRST_INTERVAL, _GROWTH = 16, 4  # Then a bucket is checked on its calls 16, 64, 256 and so on.
 _DROPOUT_NOTE = (
     "Padded calls draw other dropout masks than unpadded ones would, so the losses agree with an "
     "unpadded run's only on average."
@@ -168,7 +168,7 @@ class Padder:
             checked.take(finding := comparison.run(hint), extents)
         except (Error, UncheckableError) as error:
             is_fault = isinstance(error, Error)
-            problem = str(error) if is_fault else _UNCHECKABLE.format(error)
+            problem = str(error) if is_fault else _UNCHECKABLE.format(error).rstrip(".")
             if checked.checks >= _FIRST_CHECKS:
                 problem += (
                     f". Its {checked.calls - 1} earlier calls in this bucket may have been wrong"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _keys, _tree
+from ..._core import Error
 from ..._host_state import effects, places
 from ..._host_state.footprint import Footprint, describe
 from ..._host_state.values import is_plain
@@ -40,6 +41,8 @@ class _Steady(compat.DispatchMode):
         args, kwargs = list(args), dict(kwargs or {})
         if not isinstance(func, compat.OpOverload):
             return func(*args, **kwargs)
+        if "c10d" in func.namespace:
+            raise Error("it runs a collective, and the other ranks make no trial")
         for x in (x for x in tensors_in(args) if x.is_floating_point()):
             self.rounding = max(self.rounding, torch.finfo(x.dtype).eps)
         if func.overloadpacket in (aten.native_dropout, aten.bernoulli_):
