@@ -109,7 +109,11 @@ class GraphedForward(Graphed[..., Any]):
         return TrackedState(self._function, self._module, None, whole_step=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling() or compat.compiler_callback() not in (None, False):
+        # No Python function may be called before this is known, as the compiler would trace it.
+        if not (compiler := torch.compiler.is_dynamo_compiling()):
+            compat.set_compiler_callback(callback := compat.set_compiler_callback(None))
+            compiler = bool(callback)
+        if compiler:
             _warn_of_compiler()
         elif (copy := self._shallow_copy_calling()) is not None:
             return (self._earlier or types.MethodType(type(copy).forward, copy))(*args, **kwargs)

@@ -45,9 +45,10 @@ backward_retains_graph = torch._C._autograd._get_current_graph_task_keep_graph
 is_batched = torch._C._functorch.is_legacy_batchedtensor  # A gradient under is_grads_batched.
 GRADIENT_HOOKS = TENSOR_HOOKS[0]  # Those of `register_hook`.
 
-# What a call runs under. The callback is None or False, except within a compiled function.
+# What a call runs under. The compiler's callback is None or False outside compiled functions.
+# Setting it returns the old one. 2.6's getter loses a reference to it, and ends in a crash.
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
-compiler_callback = torch._C._dynamo.eval_frame.get_eval_frame_callback
+set_compiler_callback = torch._C._dynamo.eval_frame.set_eval_frame
 
 # Ops, and the names of ops.
 OpOverload, HigherOrderOperator = torch._ops.OpOverload, torch._ops.HigherOrderOperator

@@ -13,7 +13,7 @@ import weakref
 from unittest import mock
 
 import torch
-from stepgraph.torch._audit.op_recorder import OpRecorder
+from stepgraph.torch._audit.op_recorder import OpRecorder, tensors_in
 from stepgraph.torch._runtime import capture, shared_gpu
 from stepgraph.torch._torch_compat import DispatchMode
 from stepgraph.torch._undo import Undo
@@ -117,8 +117,9 @@ class Router(DispatchMode):
         recorder = device.capture.recorder
         recorded = len(recorder.ops)
         result = recorder.__torch_dispatch__(func, types, args, kwargs)
-        made = (recorder.storages[b]() for op in recorder.ops[recorded:] for _, b in op.made)
-        made = [x for x in made if x is not None and x.device.type == "cpu"]
+        blocks = {block for op in recorder.ops[recorded:] for _, block in op.made}
+        fresh = (x for x in tensors_in(result) if getattr(recorder.view(x), "block", 0) in blocks)
+        made = [x.untyped_storage() for x in fresh if x.is_cpu]
         self.made += made
         device.capture.memory += made
         if func.__name__.startswith(ALLOCATIONS):

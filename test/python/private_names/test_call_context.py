@@ -108,9 +108,10 @@ class Surroundings(Quiet):
     @on_stand_in
     def test_the_compiler(self):
         def skipped(x):
-            return compat.compiler_callback()
+            compat.set_compiler_callback(callback := compat.set_compiler_callback(None))
+            return callback
 
         self.addCleanup(torch.compiler.reset)
-        self.assertIn(compat.compiler_callback(), (None, False))
+        self.assertFalse(skipped(1))
         torch._dynamo.eval_frame.skip_code(skipped.__code__)
-        self.assertNotIn(torch.compile(skipped, backend="eager")(1), (None, False))
+        self.assertTrue(torch.compile(skipped, backend="eager")(1))

@@ -137,7 +137,8 @@ class ModuleAudit:
                 if inputs.changes():
                     self._refuse(_CHANGES_ARGUMENT)
                 written = inputs.written(hazards.recorder)
-                handles = hazards.recorder.version_handles([])
+                with hazards.paused():
+                    handles = hazards.recorder.version_handles([])
                 self._inspect_results(results, outputs)
                 if not hazards.errors:
                     self._note_memory(outputs, buffers)
