@@ -7,12 +7,14 @@ Any other was made by the step, and only its class is of interest.
 import array
 import functools
 import gc
+import os
 import random
 import sys
 import sysconfig
 import types
 import weakref
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
@@ -43,10 +45,21 @@ class Finding(NamedTuple):
     name: str = ""  # By which the place can be excused.
 
 
+@functools.cache
+def path_in_library(file: str) -> str | None:
+    """The file's path from where its package was installed; None if it is the user's own."""
+    if "-packages" in file:
+        return file.rpartition(f"-packages{os.sep}")[2]
+    for folder in Path(file).parents[1:]:  # As `pip install --target` makes.
+        if str(folder) in sys.path and any(folder.glob("*.dist-info")):
+            return str(Path(file).relative_to(folder))
+    return None
+
+
 def describe(position: Position) -> str:
     user, library = position
-    file = library and library[0].rpartition("-packages/")[2].removeprefix(
-        _STANDARD_LIBRARY[0] + "/"
+    file = library and (
+        path_in_library(library[0]) or library[0].removeprefix(_STANDARD_LIBRARY[0] + "/")
     )
     inner = library and f"{file}:{library[1]}"
     if user is None:
@@ -55,7 +68,7 @@ def describe(position: Position) -> str:
 
 
 def is_library(code: types.CodeType) -> bool:
-    return "-packages" in code.co_filename or code.co_filename.startswith(_STANDARD_LIBRARY)
+    return code.co_filename.startswith(_STANDARD_LIBRARY) or bool(path_in_library(code.co_filename))
 
 
 def _numpy(module: str, *names: str) -> tuple[type, ...]:

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import torch
 
+from ..._host_state.footprint import path_in_library
 from .._optim.wrappers import is_facade
 
 T = TypeVar("T")
@@ -34,17 +35,6 @@ def _is_internal(file: str) -> bool:
     )
 
 
-@functools.cache
-def _path_in_library(file: str) -> str | None:
-    """The file's path from where its package was installed; None if it is the user's own."""
-    if "-packages" in file:
-        return file.rpartition(f"-packages{os.sep}")[2]
-    for folder in Path(file).parents[1:]:  # As `pip install --target` makes.
-        if str(folder) in sys.path and any(folder.glob("*.dist-info")):
-            return str(Path(file).relative_to(folder))
-    return None
-
-
 def _is_updating(frame: FrameType) -> bool:
     """Whether this is the `step` of an optimizer that does work of its own."""
     owner = frame.f_locals.get("self")
@@ -60,7 +50,7 @@ def _first_of(places: Iterable[tuple[FrameType, int]]) -> str | None:
             break
         if _is_internal(file):
             continue
-        if (path := _path_in_library(file)) is None:
+        if (path := path_in_library(file)) is None:
             return (
                 f"{file}:{line}"
                 if library is None
