@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import _torch_compat as compat
 from .._key.sharing import extent_of
-from .._runtime.autograd_graph import Gradients, linked
+from .._runtime.autograd_graph import Gradients, edge_of, linked
 
 OnEscape = Callable[[int, Tensor], None]  # Gets an argument's number, and such a gradient.
 
@@ -72,9 +72,7 @@ class Given:
                 if needs[number]:
                     leaf = nn.Parameter(stand_in_for(x))  # To another island, it is one.
                     self.tensors[number] = linked(x, leaf, functools.partial(pass_back, number))
-        self.edges = [
-            torch.autograd.graph.get_gradient_edge(x) for x in self.tensors if x.requires_grad
-        ]
+        self.edges = [edge_of(x) for x in self.tensors if x.requires_grad]
         self._versions = compat.versions_of(self.tensors)
 
     def written(self, *, compared: bool) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.autograd.graph import GradientEdge
 
 from ... import _keys, _tree
 from ..._core import Error
@@ -16,7 +16,7 @@ from ..._host_state.values import is_plain
 from .. import _torch_compat as compat
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
-from .._runtime.autograd_graph import Gradients, leaves_among, nodes_from
+from .._runtime.autograd_graph import Gradients, edge_of, leaves_among, nodes_from
 from .._runtime.exchange import Containers
 from .._runtime.fresh_leaves import new_leaf, stood_in
 from .arguments import Given, Way
@@ -199,10 +199,8 @@ class Site:
                 leaves: list[Any] = []
                 node = _tree.flatten(self._call(args, kwargs, watcher), leaves)
                 results = [x for x in leaves if isinstance(x, Tensor)]
-                starts = [get_gradient_edge(x).node for x in results if x.requires_grad]
-                sources = (
-                    given.edges + list(map(get_gradient_edge, self.parameters)) if starts else []
-                )
+                starts = [edge_of(x).node for x in results if x.requires_grad]
+                sources = given.edges + list(map(edge_of, self.parameters)) if starts else []
             known = {edge.node for edge in sources}
             others = leaves_among(nodes_from(starts, known) - known)
             strays = any(

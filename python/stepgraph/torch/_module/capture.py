@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.autograd.graph import GradientEdge
 
 from .._key.arguments import Call
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
-from .._runtime.autograd_graph import linked
+from .._runtime.autograd_graph import edge_of, linked
 from .._runtime.exchange import Inputs
 from .._runtime.memory import Block, Pool, over
 from .._runtime.recording import Program, Recording
@@ -134,7 +134,7 @@ class ModuleCapture:
         results, outputs = forward_pass.run(self._tracked, call, inputs, passes.records.knows)
         differentiable = [number for number, x in enumerate(outputs) if x.requires_grad]
         self._roots = [
-            (get_gradient_edge(x), torch.empty_like(x, device="meta", requires_grad=False))
+            (edge_of(x), torch.empty_like(x, device="meta", requires_grad=False))
             for x in map(outputs.__getitem__, differentiable)
         ]
         arguments = inputs.differentiable()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from ..._core import Error
 from ..._host_state.guards import Guard
@@ -17,7 +16,7 @@ from ..._host_state.places import Place
 from .._key.arguments import Call
 from .._key.tracked_state import TrackedState
 from .._runtime import exchange, nesting
-from .._runtime.autograd_graph import Gradients, linked
+from .._runtime.autograd_graph import Gradients, edge_of, linked
 from .._runtime.fresh_leaves import stood_in
 from .._torch_compat import version_of, versions_of
 from .._undo import Undo
@@ -101,11 +100,11 @@ def recompute(
         inputs = exchange.Inputs(call, buffers)
         inputs.link()
         sources = [inputs.tensors[index] for index in inputs.differentiable()] + passes.parameters
-        edges = list(map(get_gradient_edge, sources))
+        edges = list(map(edge_of, sources))
         with torch.autocast(device.type, then.autocast, enabled=then.autocast is not None):
             _, outputs = forward_pass.run(tracked, call, inputs, passes.records.knows)
         outputs = [x for x in outputs if x.requires_grad]
-        roots = [get_gradient_edge(outputs[number]) for number in given]
+        roots = [edge_of(outputs[number]) for number in given]
     with nesting.graphed_call():
         return torch.autograd.grad(
             roots, edges, list(given.values()), create_graph=twice, allow_unused=True

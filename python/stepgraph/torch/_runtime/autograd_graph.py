@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 Gradients = Sequence[Tensor | None]
 PassBack = Callable[[Gradients], Gradients]
@@ -39,6 +41,19 @@ def linked(values: Tensor, source: Tensor, pass_back: PassBack = tuple) -> Tenso
     """An alias of `values` whose gradient goes to `source`. It is no view, so it may change."""
     with torch.enable_grad():
         return joined([values.detach()], [source], pass_back)[0]
+
+
+class _OwningEdge(GradientEdge):
+    owner: object
+
+
+def edge_of(x: Tensor) -> GradientEdge:
+    """Where its gradient goes. In PyTorch 2.6, a plain edge to a node of Python's may dangle."""
+    edge = _OwningEdge(*get_gradient_edge(x))
+    if isinstance(edge.node, BackwardCFunction):
+        with torch.enable_grad():
+            edge.owner = x.view_as(x).grad_fn
+    return edge
 
 
 def nodes_from(starts: Iterable[Any], ends: Container[Any]) -> set[Any]:
