@@ -1,7 +1,9 @@
 """What a module's graphs cannot repeat runs eagerly and rightly, with one warning and a line."""
 
+import functools
 import itertools
 import time
+import types
 from unittest import mock
 
 import numpy
@@ -61,7 +63,10 @@ class Refusals(WithModules):
             m.penalty = (y := m.a(x)).square().mean()  # Blamed.
             return m.b(y)
 
-        warning = marked_line() + ".* stores a tensor that requires a gradient in model.penalty"
+        warning = (
+            marked_line()
+            + ": its forward pass stores a tensor that requires a gradient in model.penalty"
+        )
         self.assert_refused(forward, warning, lambda m, x: mean_square(m, x) + m.penalty)
 
     def test_a_tensor_stored_by_a_layers_hook(self):
@@ -156,6 +161,24 @@ class Refusals(WithModules):
         warning = "neither an argument nor one of its parameters|keep running eagerly"
         self.assert_refused(lambda m, x: m.a(x) + m.context[0], warning, loss_of, context=dict)
 
+    def test_state_that_never_comes_to_rest_is_not_audited_for_ever(self):
+        def loss_of(model, x):
+            calls[0] += 1
+            if calls[0] % 2:
+                model.notes.latest = types.SimpleNamespace(scale=2)
+            return mean_square(model, x)
+
+        calls = [0]
+        make = functools.partial(
+            Custom, lambda m, x: m.a(x) * m.notes.latest.scale, notes=types.SimpleNamespace()
+        )
+        model = self.assert_like_eager(
+            training(make, loss_of, steps=200), replays=0, warning="again and again"
+        )
+        (shape,) = graphs_of(model).report().to_dict()["shapes"]
+        self.assertLess(shape["warmup_us"]["count"], 40)
+        self.assertRegex(shape["eager_reason"], "model.notes.latest changed again and again")
+
     def test_what_needs_the_parameters_themselves(self):
         def renormed(m, x):
             m.a[0].weight.data = m.a[0].weight.data.renorm(2, 0, 0.5)
@@ -249,6 +272,16 @@ class Refusals(WithModules):
 
         warning = marked_line() + ": its backward pass changes model.notes"
         self.assert_refused(forward, warning, loss_of, notes=list)
+
+    def test_a_backward_pass_that_sets_another_flag_each_time(self):
+        def forward(m, x):
+            def note(gradient):
+                m.flags[time.perf_counter_ns()] = True
+
+            (y := m.a(x)).register_hook(note)
+            return y
+
+        self.assert_refused(forward, "its backward pass changes model.flags", flags=dict)
 
     def test_a_backward_pass_that_reads_on_the_host(self):
         def forward(m, x):

@@ -12,13 +12,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import GradientEdge, get_gradient_edge
+from torch.autograd.graph import GradientEdge
 from torch.overrides import TorchFunctionMode
 
 from ... import _tree
 from ..._host_state import effects
 from ..._host_state.footprint import Footprint, describe
 from ..._host_state.guards import Guard, Guards
+from ..._host_state.values import MISSING
 from .. import _torch_compat as compat
 from .._audit import source_location
 from .._audit.hazards import Hazards
@@ -27,7 +28,7 @@ from .._key.arguments import Call, is_plain
 from .._key.change_watcher import derived_weights
 from .._key.tracked_state import TrackedState
 from .._runtime import nesting
-from .._runtime.autograd_graph import leaves_among, linked
+from .._runtime.autograd_graph import edge_of, leaves_among, linked
 from .._runtime.exchange import Inputs, Original, Outcome
 from .._runtime.fresh_leaves import stood_in
 from .._runtime.memory import allocated_so_far
@@ -73,6 +74,7 @@ _SPARSE = "a graph cannot hold a sparse gradient. Use sparse=False in the embedd
 _BACKWARD_WRITES = "its backward pass changes {}, and a replay runs no Python"
 _NO_REHEARSAL = "its backward pass failed when it was tried with autograd.grad: {}"
 _NO_ROOM = "there is too little memory to audit its backward pass"
+_SETTER = nn.Module.__setattr__.__code__.co_filename
 _OF_LEAVES = ("grad", "is_leaf", "requires_grad_", "register_hook")
 
 
@@ -126,7 +128,7 @@ class ModuleAudit:
                 swapped.close()
 
             swapped.enter_context(stood_in(trained, lambda p: linked(p, p)))
-            edges = list(map(get_gradient_edge, arguments + trained))
+            edges = list(map(edge_of, arguments + trained))
             with hazards.watching():
                 with _LeavesWanted(trained, on_wanted):
                     results, outputs = forward_pass.run(tracked, call, inputs, is_record)
@@ -171,7 +173,9 @@ class ModuleAudit:
                 self._refuse(_NOT_CARRIED.format(path, type(leaf).__name__))
         for touch, x in effects.stored_tensors(self._footprint):
             if x.requires_grad and not self._guards.is_excused(touch.label):
-                self._refuse(_STORES_GRAPH.format(touch.label), describe(touch.position))
+                user, library = touch.position  # A module's own __setattr__ is not to blame.
+                where = describe((user, None if library and library[0] == _SETTER else library))
+                self._refuse(_STORES_GRAPH.format(touch.label), where)
 
     def _note_memory(self, outputs: list[Tensor], buffers: list[Tensor]) -> None:
         passes, is_outside = self._passes, self._hazards.recorder.is_from_outside
@@ -266,11 +270,20 @@ class ModuleAudit:
         for finding in footprint.findings:
             if not guards.is_excused(finding.name):
                 self._refuse(finding.what, finding.where)
+        # A flag or a cache that is set for the first time stays, unless each call sets another.
+        with_tensors = [touch for touch, _ in effects.stored_tensors(footprint)]
+        unset = (t for t in footprint.changes() if t.before is MISSING or t.before is None)
+        first = [
+            touch for touch in unset if touch.place.can_be_stored and touch not in with_tensors
+        ]
+        is_settling, self._passes.set_flags = not self._passes.set_flags, bool(first)
         for touch in footprint.changes():
-            if not guards.is_excused(touch.label):
+            if not (guards.is_excused(touch.label) or (is_settling and touch in first)):
                 self._refuse(_BACKWARD_WRITES.format(touch.label), describe(touch.position))
         footprint.undo()
-        for touch in footprint.touches.values():
+        for touch in first if is_settling else ():
+            touch.place.put(touch.after)
+        for touch in footprint.touches.values() if not self._hazards.errors else ():
             if touch.is_depended_on() and not guards.is_excused(touch.label):
                 for each in (guards, self._passes.backward_guards):
                     each.add(Guard.of(touch, touch.place.get()))

@@ -55,6 +55,7 @@ class Passes:
     read_again: list[int] = field(default_factory=list)  # Those that the backward pass reads.
     written: list[weakref.ref[torch.UntypedStorage]] = field(default_factory=list)  # From outside.
     backward_guards: Guards = field(default_factory=Guards)
+    set_flags: bool = False  # The last rehearsal gave a place its first value.
     backward_bytes: int = 0  # The sum of all that a backward pass allocates.
 
     def refuse(self, reason: str) -> None:

@@ -54,6 +54,7 @@ _PASSES_NOTE = (
 
 class ModuleReplayer(Replayer):
     SUBJECT = "the module"
+    RESTS = True  # The user of a trainer may be unable to change what the module reads.
 
     def __init__(
         self, tracked: TrackedState, ambient: AmbientKey, device: torch.device, limits: Limits

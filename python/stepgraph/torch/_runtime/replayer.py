@@ -55,6 +55,7 @@ T = TypeVar("T")
 
 # Graphs that are invalidated this often with no replay in between are not going to settle.
 _DROPS_BEFORE_WARNING = 8
+_LONGEST_REST = 1024  # Calls. Shorter ones last half as long as the run has so far.
 _CROWDED = "its graphs kept being dropped to make room for eager steps, so it waits"
 _NOTHING = Conclusion([], [], "")
 _NO_ROOM = "its capture ran out of memory"
@@ -122,6 +123,7 @@ class EagerCall(NamedTuple):
 
 class Replayer(abc.ABC):
     SUBJECT = "the step"
+    RESTS = False  # Whether it runs plain eager calls for a while, if its graphs do not last.
 
     def __init__(
         self, tracked: TrackedState, ambient: AmbientKey, device: torch.device, limits: Limits
@@ -150,7 +152,8 @@ class Replayer(abc.ABC):
         self._infos: dict[Hashable, KeyInfo] = {}
         self._sharings: dict[Hashable, Sharing] = {}  # By kind of call.
         self._freed: list[object] = []  # Gains an item when a storage that a graph uses is freed.
-        self._drops = 0
+        self._drops = self._calls_to_rest = 0
+        self._why_resting = ""
         self._warned: set[Hashable] = set()
         tracked.hyperparameters.review(device)
 
@@ -214,6 +217,9 @@ class Replayer(abc.ABC):
         self._tracked.hyperparameters.review(self.device)
         self._tracked.refresh()
         self._drops += 1
+        if self._drops >= _DROPS_BEFORE_WARNING and not self._calls_to_rest:
+            self._calls_to_rest = min(self.cache.steps // 2, _LONGEST_REST) * self.RESTS
+            self._why_resting = f"it waits before the next warm-up, as {reason} again and again"
         if self._drops == _DROPS_BEFORE_WARNING:
             self._warn(
                 explain_unsettled(cause._replace(what=f"{reason} again and again"))
@@ -243,6 +249,10 @@ class Replayer(abc.ABC):
         review = graph.review() if graph else None
         if info.eager_reason or guards.unsettled:
             mode = self._put_off(info)
+        elif self._calls_to_rest:
+            self._calls_to_rest -= 1
+            cache.put_off(self._why_resting)
+            mode = AS_EAGER
         elif review and review.untried and not all(guard.holds() for guard in review.untried):
             mode = AS_AUDIT  # To see whether the user's key does speak for them.
         if mode == AS_CAPTURE:
