@@ -121,7 +121,9 @@ class Padding(WithModules):
                 (model(graph).square().mean() + graph["messages"].mean()).backward()
             return state_of(model)
 
-        self.assert_like_eager(loop, replays=8, tolerance=1e-5)
+        warning = "edges is not padded where the group that it points into has no padding"
+        model = self.assert_like_eager(loop, replays=8, tolerance=1e-5, warning=warning)
+        self.assertRegex(notes_of(model), r"nodes make 27% .* not padded: 3\. With \[9\]")
 
     def test_a_check_leaves_no_trace(self):
         @eager

@@ -149,7 +149,9 @@ class IslandAudit:
             given = plan.given(gradients)
             if self._hazards:
                 used = _blocks_used(self._hazards.recorder.ops)
-                plan.only_here = [i for i, block in enumerate(blocks) if block not in used]
+                plan.only_here = {
+                    i: names[i] for i, block in enumerate(blocks) if block not in used
+                }
             found = self._record(
                 f"{site.name}.backward", backward, [list(given.values()), list(given)]
             )
@@ -161,6 +163,12 @@ class IslandAudit:
         with self._hazards.paused():
             like = list(map(Like.of, sources))
         blocks = [recorder.view(x).block for x in sources]
+        known = {
+            id(p): name
+            for path, model in self._tracked.named_models()
+            for name, p in model.named_parameters(path)
+        }
+        names = [known.get(id(x), "an argument") for x in sources]
         plain = list(filter(is_plain, site.constants))
         results = self._record(site.name, forward, [tensors, site.gradients_now(), plain])
         self._shared += watcher.conclude(runs[0], tensors, results)

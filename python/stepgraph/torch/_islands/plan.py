@@ -16,9 +16,9 @@ from .python_state import Changed
 from .site import Like, Site
 
 _SKIPPED = (
-    "the island {} gave no gradient to a parameter or an argument that only it uses. That gets "
-    "zeros where eagerly it would get None, so momentum and weight decay move weights that they "
-    "would skip"
+    "the island {} gave no gradient to one of those that no graph uses: {}. That gets zeros where "
+    "eagerly it would get None, so momentum and weight decay move weights that they would skip. "
+    "Give the island only what it uses"
 )
 _OTHER_OBJECT = (
     "was given, or has in its closure, another object than in the last call, and replays would "
@@ -29,6 +29,7 @@ _SOMETIMES_DIFFERENTIABLE = (
     "returns a tensor that requires a gradient in some calls and not in others. In place of a "
     "constant zero, return something like x.sum() * 0"
 )
+_MOST_NAMED = 6
 _TWICE = "an island cannot be differentiated twice, as with create_graph=True"
 
 
@@ -41,7 +42,7 @@ class Plan:
     differentiable: list[int] = field(default_factory=list)  # Of the tensors among those.
     changed: list[Changed] = field(default_factory=list)
     unwritten_inputs: set[int] = field(default_factory=set)  # A change would not reach the caller.
-    only_here: list[int] = field(default_factory=list)  # The sources that no graph uses.
+    only_here: dict[int, str] = field(default_factory=dict)  # The sources that no graph uses.
     cells: list[tuple[object, object]] = field(default_factory=list)  # Each with what it holds.
     writes: list[Touch] = field(default_factory=list)  # Until the audited call has been reviewed.
 
@@ -90,4 +91,11 @@ class Plan:
 
     def warning_of(self, found: Gradients) -> str:
         """For a backward pass that has given its sources these gradients."""
-        return _SKIPPED.format(self.site.name) * any(found[i] is None for i in self.only_here)
+        if all(found[number] is not None for number in self.only_here):
+            return ""
+        # The same words each time, so that there is one warning.
+        names = list(self.only_here.values())
+        return _SKIPPED.format(
+            self.site.name,
+            ", ".join(names[:_MOST_NAMED]) + " or others" * (len(names) > _MOST_NAMED),
+        )

@@ -43,26 +43,30 @@ def best_buckets(sizes: Sizes, count: int) -> list[int]:
     return best[-1][1]
 
 
-def padding_share(sizes: Sizes, buckets: list[int]) -> float:
-    """The share of the padded sizes that is padding. A size beyond all buckets has none."""
-    tops = (([*buckets, size][bisect.bisect_left(buckets, size)], n) for size, n in sizes.items())
+def padding_share(sizes: Sizes, buckets: list[int], spare: int = 0) -> float:
+    """The share of the padded sizes that is padding. A size that no bucket fits has none."""
+    tops = (
+        ([*buckets, size][bisect.bisect_left(buckets, size + spare)], n)
+        for size, n in sizes.items()
+    )
     padded = sum(top * n for top, n in tops)
     return 1 - sum(size * n for size, n in sizes.items()) / padded if padded else 0
 
 
 def on_declared(groups: Groups, seen: list[Sizes]) -> list[str]:
-    each = zip(seen, groups.sizes, groups.arguments, strict=True)
-    return [_on_group(sizes, buckets, names) for sizes, buckets, names in each if sizes]
+    each = zip(seen, groups.sizes, groups.arguments, groups.spare, strict=True)
+    return [_on_group(*group) for group in each if group[0]]
 
 
-def _on_group(sizes: Sizes, buckets: list[int], names: Iterable[str]) -> str:
-    share, better = padding_share(sizes, buckets), best_buckets(sizes, len(buckets))
-    beyond = sum(n for size, n in sizes.items() if size > buckets[-1])
+def _on_group(sizes: Sizes, buckets: list[int], names: Iterable[str], spare: int) -> str:
+    better = best_buckets(Sizes({size + spare: n for size, n in sizes.items()}), len(buckets))
+    share, least = (padding_share(sizes, each, spare) for each in (buckets, better))
+    beyond = sum(n for size, n in sizes.items() if size + spare > buckets[-1])
     text = f"The buckets of {', '.join(names)} make {share:.0%} of that dimension padding."
     if beyond:
-        text += f" Calls that were larger than all of them, and not padded: {beyond}."
-    if beyond or padding_share(sizes, better) < share - _WORTH_A_CHANGE:
-        text += f" With {better} it would be {padding_share(sizes, better):.0%}."
+        text += f" Calls that were too large for all of them, and not padded: {beyond}."
+    if beyond or least < share - _WORTH_A_CHANGE:
+        text += f" With {better} it would be {least:.0%}."
     return text
 
 

@@ -79,7 +79,8 @@ class Groups:
         fills = [fill for each in self.arguments for _, fill in each.values()]
         if any(isinstance(fill, Buckets) and fill not in self._groups for fill in fills):
             raise Error("a fill is a Buckets that is not in buckets=")
-        self._pointed_at = [any(fill is group for fill in fills) for group in self._groups]
+        # For each group: the padding that it must have, which is 1 if indices point there.
+        self.spare = [int(any(fill is group for fill in fills)) for group in self._groups]
 
     def find(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -119,14 +120,15 @@ class Groups:
         extents = {}
         for group, (_, size) in firsts.items():
             sizes = self.sizes[group]
-            index = bisect.bisect_left(sizes, size + self._pointed_at[group])
+            index = bisect.bisect_left(sizes, size + self.spare[group])
             extents[group] = Extent(size, sizes[index] if index < len(sizes) else size)
-        for each in found:
-            if isinstance(each.fill, Buckets) and each.group in extents:
-                target = extents.get(self._groups.index(each.fill))
-                if target is None or target.size == target.bucket:  # There is nothing to point at.
-                    extents[each.group] = Extent(*[extents[each.group].size] * 2)
         return extents
+
+    def blocked(self, found: list[Padded], extents: dict[int, Extent]) -> set[int]:
+        """The groups of indices that have no padding to point at."""
+        pointing = (x for x in found if isinstance(x.fill, Buckets) and x.group in extents)
+        targets = ((x.group, extents.get(self._groups.index(x.fill))) for x in pointing)
+        return {group for group, x in targets if x is None or x.size == x.bucket}
 
     def pad(self, found: list[Padded], leaves: list[Any], extents: dict[int, Extent]) -> list[Any]:
         leaves = list(leaves)

@@ -33,6 +33,10 @@ _DROPOUT_NOTE = (
     "unpadded run's only on average."
 )
 _NOT_FOUND = "Buckets names {}, and no call has had such an argument. This one has {}"
+_BLOCKED = (
+    "{} is not padded where the group that it points into has no padding. Give that group a bucket "
+    "that is larger than any of its sizes"
+)
 _UNCHECKABLE = "the module's padding cannot be checked, as it fails in a trial without any: {}"
 _UNLIKE = (
     "a padded call has returned other shapes than when its bucket was checked, so they cannot be "
@@ -101,8 +105,13 @@ class Padder:
         node = _tree.flatten((args, kwargs), leaves)
         found, paths = self._found.get(node) or self._find(node, args, kwargs)
         extents = self._groups.extents(found, leaves)
+        blocked = self._groups.blocked(found, extents)
         for group, extent in extents.items():
-            self._sizes[group][extent.size] += 1
+            if group in blocked:
+                extents[group] = Extent(extent.size, extent.size)
+                self._warn(_BLOCKED.format(", ".join(self._groups.arguments[group])))
+            else:
+                self._sizes[group][extent.size] += 1
         buckets = tuple((group, x.bucket) for group, x in extents.items() if x.size != x.bucket)
         if not buckets:
             return runner.run(args, kwargs)
