@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _tree
 from ..._host_state import effects
-from ..._host_state.footprint import Footprint, describe
+from ..._host_state.footprint import Footprint, Touch, describe
 from ..._host_state.guards import Guard, Guards
 from ..._host_state.values import MISSING
 from .. import _torch_compat as compat
@@ -99,6 +99,11 @@ class _LeavesWanted(TorchFunctionMode):
         if wanted and not source_location.called_by_us():
             self._on_wanted(f"a parameter's {name}" if of_leaf else name)
         return func(*args, **kwargs or {})
+
+
+def _may_be_set_once(touch: Touch) -> bool:
+    """Whether the place had no value, or a library has changed it with no code of the user's."""
+    return touch.before is MISSING or touch.before is None or touch.position[0] is None
 
 
 class ModuleAudit:
@@ -272,7 +277,7 @@ class ModuleAudit:
                 self._refuse(finding.what, finding.where)
         # A flag or a cache that is set for the first time stays, unless each call sets another.
         with_tensors = [touch for touch, _ in effects.stored_tensors(footprint)]
-        unset = (t for t in footprint.changes() if t.before is MISSING or t.before is None)
+        unset = filter(_may_be_set_once, footprint.changes())
         first = [
             touch for touch in unset if touch.place.can_be_stored and touch not in with_tensors
         ]
