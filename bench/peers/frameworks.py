@@ -4,6 +4,7 @@ Prints the first step's seconds and the third's loss. Then, for each number that
 that many steps and prints their seconds.
 """
 
+import importlib
 import itertools
 import sys
 import time
@@ -12,7 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from work import LEARNING_RATE, Array, Case, Pair
+from safetensors.numpy import load_file
+from work import LEARNING_RATE, Arrays, Case
+
+# The models in PyTorch are those that the reference cases are made with.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "test/reference"))
 
 
 @dataclass(frozen=True)
@@ -21,42 +26,51 @@ class Peer:
     wait: Callable[[], object]  # Returns once the weights are updated.
 
 
-def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], device: str) -> Peer:
+def is_trained(name: str) -> bool:
+    return ".running_" not in name and ".num_batches" not in name
+
+
+def torch_weights(weights: Arrays, device: str) -> dict[str, Any]:
     import torch
-    from torch.nn import functional
+
+    w = {}
+    for name, array in weights.items():
+        value = torch.tensor(array, device=device)
+        value = value.to(memory_format=torch.channels_last) if value.ndim == 4 else value
+        w[name] = torch.nn.Parameter(value) if is_trained(name) else value
+    # cuDNN wants the weights of an LSTM in one block, where its module puts them.
+    for layer in {name.removesuffix(".weight_ih_l0") for name in w if "weight_ih" in name}:
+        width = w[f"{layer}.weight_ih_l0"].shape[1]
+        module = torch.nn.LSTM(width, width, device=device)
+        module.load_state_dict({part: w[f"{layer}.{part}"] for part in module.state_dict()})
+        w.update(module.named_parameters(layer))
+    return w
+
+
+def torch_peer(name: str, case: Case, weights: Arrays, data: list[Arrays], device: str) -> Peer:
+    import torch
 
     torch.set_flush_denormal(True)  # Before its threads start, which inherit it.
     torch.backends.cudnn.allow_tf32 = False
     sys.setrecursionlimit(100_000)  # Inductor overflows the default at 1,000 layers.
     on_gpu = device == "cuda"
 
-    def tensor(array: Array) -> Any:
-        value = torch.tensor(array)
-        return value.to(memory_format=torch.channels_last) if value.ndim == 4 else value
+    def tensor(array: Any) -> Any:
+        value = torch.tensor(array).pin_memory() if on_gpu else torch.tensor(array)
+        return value.permute(0, 3, 1, 2) if value.ndim == 4 else value
 
-    layers = [[torch.nn.Parameter(tensor(part).to(device)) for part in pair] for pair in weights]
-    batches = itertools.cycle(
-        [[tensor(a).pin_memory() if on_gpu else tensor(a) for a in pair] for pair in data]
-    )
-    adam = torch.optim.Adam(
-        itertools.chain(*layers), LEARNING_RATE, fused=True, capturable=name == "torch-graph"
-    )
-    criterion = functional.mse_loss if case.workload == "deep" else functional.cross_entropy
-
-    def loss_of(x: Any, y: Any) -> Any:
-        for w, b in layers[:-1]:
-            if w.ndim == 4:
-                x = functional.max_pool2d(functional.conv2d(x, w, b, padding=1).relu(), 2)
-            else:
-                x = functional.linear(x.flatten(1), w, b).relu()
-        return criterion(functional.linear(x, *layers[-1]), y)
-
+    w = torch_weights(weights, device)
+    trained = [value for key, value in w.items() if is_trained(key)]
+    batches = itertools.cycle([[tensor(part) for part in batch.values()] for batch in data])
+    adam = torch.optim.Adam(trained, LEARNING_RATE, fused=True, capturable=name == "torch-graph")
+    loss_of = getattr(importlib.import_module("workloads"), case.workload)
     mode = {"torch-compile": "default", "torch-reduce-overhead": "reduce-overhead"}.get(name)
     forward = torch.compile(loss_of, fullgraph=True, mode=mode) if mode else loss_of
+    names, options = list(data[0]), case.options
 
-    def step(x: Any, y: Any) -> Any:
+    def step(*parts: Any) -> Any:
         adam.zero_grad()
-        loss = forward(x, y)
+        loss = forward(w, dict(zip(names, parts, strict=True)), options)
         loss.backward()
         adam.step()
         return loss.detach()
@@ -64,7 +78,7 @@ def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], dev
     if name == "torch-stepgraph":
         from stepgraph.torch import graphed
 
-        step = graphed(step, model=torch.nn.ParameterList(itertools.chain(*layers)), optimizer=adam)
+        step = graphed(step, model=torch.nn.ParameterList(trained), optimizer=adam)
 
     def eager() -> Any:
         return step(*(part.to(device, non_blocking=True) for part in next(batches)))
@@ -75,7 +89,7 @@ def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], dev
             loss = eager()
         torch.cuda.synchronize()
         yield loss
-        fixed = [tensor(part).to(device) for part in data[0]]
+        fixed = [tensor(part).to(device) for part in data[0].values()]
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             loss = step(*fixed)
@@ -89,51 +103,33 @@ def torch_peer(name: str, case: Case, weights: list[Pair], data: list[Pair], dev
     return Peer(launch, torch.cuda.synchronize if on_gpu else lambda: None)
 
 
-def jax_peer(case: Case, weights: list[Pair], data: list[Pair], device: str) -> Peer:
+def jax_peer(case: Case, weights: Arrays, data: list[Arrays], device: str) -> Peer:
     import jax
     import jax.numpy as jnp
+    import jax_workloads
     import optax
 
     jax.config.update("jax_platforms", device)
     jax.config.update("jax_default_matmul_precision", "highest")
-
-    def loss_of(layers: Any, x: Any, y: Any) -> Any:
-        for w, b in layers[:-1]:
-            if w.ndim == 4:
-                layout, window = ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
-                x = jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layout)
-                x = jax.nn.relu(x + b)
-                x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
-            else:
-                if x.ndim == 4:  # Flatten in PyTorch's order.
-                    x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
-                x = jax.nn.relu(x @ w + b)
-        w, b = layers[-1]
-        if case.workload == "deep":
-            return optax.squared_error(x @ w + b, y).mean()
-        return optax.softmax_cross_entropy_with_integer_labels(x @ w + b, y).mean()
-
+    loss_of = getattr(jax_workloads, case.workload)
     adam = optax.adam(LEARNING_RATE)
 
-    def update(state: Any, x: Any, y: Any) -> tuple[Any, Any]:
-        layers, moments = state
-        loss, gradients = jax.value_and_grad(loss_of)(layers, x, y)
+    def update(state: Any, batch: Any) -> tuple[Any, Any]:
+        w, moments = state
+        batch["key"] = jax.random.key(moments[0].count)
+        loss, gradients = jax.value_and_grad(loss_of)(w, batch, case.options)
         changes, moments = adam.update(gradients, moments)
-        return (optax.apply_updates(layers, changes), moments), loss
+        return (optax.apply_updates(w, changes), moments), loss
 
     jitted = jax.jit(update, donate_argnums=0)
-    layers = [
-        (jnp.array(w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T), jnp.array(b))
-        for w, b in weights
-    ]
-    batches = itertools.cycle(
-        [(jnp.array(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x), jnp.array(y)) for x, y in data]
-    )
-    state = jax.block_until_ready((layers, adam.init(layers)))
+    layout = jax_workloads.in_own_layout
+    w = {k: jnp.array(layout(k, v)) for k, v in weights.items() if is_trained(k)}
+    batches = itertools.cycle([jax.tree.map(jnp.array, batch) for batch in data])
+    state = jax.block_until_ready((w, adam.init(w)))
 
     def launch() -> Any:
         nonlocal state
-        state, loss = jitted(state, *next(batches))
+        state, loss = jitted(state, next(batches))
         return loss
 
     return Peer(launch, lambda: jax.block_until_ready(state))
@@ -148,7 +144,7 @@ def seconds(peer: Peer, steps: int) -> float:
 
 
 def main(name: str, case: Case, folder: Path, device: str) -> None:
-    given = case, case.layers(folder), case.batches(folder), device
+    given = case, load_file(folder / "init"), case.batches(folder), device
     peer = jax_peer(*given) if name == "jax" else torch_peer(name, *given)
     first = seconds(peer, 1)
     peer.launch()

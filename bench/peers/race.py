@@ -23,6 +23,7 @@ from typing import Any
 from work import Case
 
 CASES = ["mlp:1", "mlp:32", "mlp:128", "mlp:1024", "cnn:64", "cnn:256", "deep:1"]
+CASES += ["gpt:8", "siamese:64", "rollout:64", "lstm:32"]
 PEERS = {
     "cpu": ["torch", "torch-compile", "jax"],
     "cuda": ["torch", "torch-graph", "torch-stepgraph", "torch-reduce-overhead", "jax"],
@@ -32,15 +33,12 @@ WARM_STEPS = 4
 
 
 class Ours:
-    def __init__(self, program: Path, case: Case, folder: Path, device: str) -> None:
-        self.folder = folder
-        self.command = [str(program), "train", case.workload, "--batch", str(case.batch)]
-        self.command += ["--device", device, "--no-shuffle", "--init", "init", "--data", "data"]
+    def __init__(self, command: list[str], folder: Path) -> None:
+        self.command, self.folder = command, folder
         report = self.train(20, "--csv", "csv")
         self.loss = float(list(csv.DictReader((folder / "csv").open()))[2]["loss"])
-        shape = report["shapes"][0]
-        self.capture_s = shape["capture_us"]["total"] / 1e6
-        step_us = shape["execute_us"]["median"] + shape["idle_us"]["median"]
+        self.capture_s = report["shapes"][0]["capture_us"]["total"] / 1e6
+        step_us = statistics.median(step["execute_us"] for step in report["timeline"])
         self.steps = math.ceil(SECONDS_A_TURN * 1e6 / step_us)
 
     def train(self, steps: int, *flags: str) -> Any:
@@ -97,31 +95,49 @@ def start_peers(
             print(f"  {name} did not run")
 
 
+def start_ours(case: Case, folder: Path, options: argparse.Namespace) -> dict[str, Ours]:
+    def entry(program: Path, *flags: str) -> Ours:
+        command = [*case.command(program.resolve()), "--init", "init", "--device", options.device]
+        return Ours([*command, *flags], folder)
+
+    entries = {"stepgraph": entry(options.program)}
+    entries["stepgraph-eager"] = entry(options.program, "--mode", "eager")
+    if options.baseline:
+        try:
+            entries["baseline"] = entry(options.baseline)
+        except subprocess.CalledProcessError:
+            print("  baseline did not run")
+    return entries
+
+
 def race(case: Case, options: argparse.Namespace) -> bool:
     """Returns whether all did the same work."""
     print(case, flush=True)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        case.write(folder)
-        ours = Ours(options.program.resolve(), case, folder, options.device)
+        case.write(folder, options.program.resolve())
+        own = start_ours(case, folder, options)
         peers = dict(start_peers(case, folder, options, stack))
+        entries: dict[str, Ours | Theirs] = {**own, **peers}
+        ours = own["stepgraph"]
         times: dict[str, list[float]] = collections.defaultdict(list)
         for _ in range(options.pairs):
-            times["stepgraph"].append(ours.step_s())
-            if options.device == "cpu":
+            for name, entry in entries.items():
+                times[name].append(entry.step_s())
+            if options.busy:
                 with busy_core():
-                    times["busy"].append(ours.step_s())
-            for name, peer in peers.items():
-                times[name].append(peer.step_s())
-    remarks = {"stepgraph": f"capture {ours.capture_s * 1e3:.2f} ms", "busy": "with one core taken"}
+                    times["stepgraph-busy"].append(ours.step_s())
+    remarks = collections.defaultdict(str, stepgraph=f"capture {ours.capture_s * 1e3:.2f} ms")
     remarks |= {name: f"first step {peer.first_s:.2f} s" for name, peer in peers.items()}
     for name, samples in times.items():
         ratios = [theirs / mine for theirs, mine in zip(samples, times["stepgraph"], strict=True)]
         milliseconds = statistics.median(samples) * 1e3
         print(f"  {name:22}{milliseconds:8.3f} ms  {spread(ratios)}  {remarks[name]}", flush=True)
-    other = [n for n, peer in peers.items() if not math.isclose(peer.loss, ours.loss, rel_tol=1e-3)]
+    other = [
+        n for n, each in entries.items() if not math.isclose(each.loss, ours.loss, rel_tol=1e-3)
+    ]
     for name in other:
-        print(f"  {name} did other work: its third loss is {peers[name].loss}, not {ours.loss}")
+        print(f"  {name} did other work: its third loss is {entries[name].loss}, not {ours.loss}")
     return not other
 
 
@@ -132,6 +148,8 @@ def main() -> int:
     parser.add_argument("--peers", nargs="*", choices=sorted({*PEERS["cpu"], *PEERS["cuda"]}))
     parser.add_argument("--device", choices=PEERS, default="cpu")
     parser.add_argument("--pairs", type=int, default=11)
+    parser.add_argument("--baseline", type=Path, help="another build's program, to race as well")
+    parser.add_argument("--busy", action="store_true", help="also race with one core taken")
     options = parser.parse_args()
     agreed = [race(case, options) for case in options.cases or map(Case.parse, CASES)]
     return 0 if all(agreed) else 1

@@ -1,8 +1,9 @@
 """The weights and batches that every contestant starts from, as safetensors files."""
 
-import math
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +12,19 @@ from safetensors.numpy import load_file, save_file
 LEARNING_RATE = 1e-3
 # One repeated batch would be memorised, and the gradients would then underflow.
 SAMPLES = 8192
+# The `--set` options that the weights' shapes do not tell. Each contestant draws other noise, so it
+# is too faint to move the loss.
+OPTIONS: dict[str, dict[str, float]] = {
+    "mlp": {},
+    "cnn": {},
+    "deep": {},
+    "siamese": {},
+    "rollout": {"horizon": 64, "noise": 1e-6},
+    "gpt": {"heads": 4, "context": 128},
+    "lstm": {"context": 64},
+}
 
-Array = NDArray[np.float32]
-Pair = tuple[Array, Array]
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -27,39 +38,51 @@ class Case:
     @staticmethod
     def parse(text: str) -> "Case":
         workload, _, batch = text.partition(":")
-        if workload not in ("mlp", "cnn", "deep") or not 1 <= int(batch) <= SAMPLES:
+        if workload not in OPTIONS or not 1 <= int(batch) <= SAMPLES:
             raise ValueError(text)
         return Case(workload, int(batch))
 
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        if self.workload == "cnn":
-            convolutions = {"conv1": (32, 1, 3, 3), "conv2": (64, 32, 3, 3)}
-            return {**convolutions, "fc1": (128, 3136), "fc2": (10, 128)}
-        widths = [784, 256, 128, 10] if self.workload == "mlp" else [10, *[100] * 1001, 1]
-        return {f"layers.{i}": (widths[i + 1], widths[i]) for i in range(len(widths) - 1)}
+    @property
+    def options(self) -> dict[str, float]:
+        return OPTIONS[self.workload]
 
-    def write(self, folder: Path) -> None:
+    def command(self, program: Path) -> list[str]:
+        """Trains on the data that `write` leaves, when run in its folder."""
+        command = [str(program), "train", self.workload, "--batch", str(self.batch)]
+        command += [f"--set={name}={value}" for name, value in self.options.items()]
+        return [*command, "--no-shuffle", "--data", "data"]
+
+    def data(self) -> Arrays:
+        """Images have their channels last, which is the fast layout for every contestant."""
         random = np.random.default_rng(0)
-
-        def uniform(bound: float, *shape: int) -> Array:
-            return random.uniform(-bound, bound, shape).astype(np.float32)
-
-        weights = {}
-        for name, shape in self.weight_shapes().items():
-            bound = math.prod(shape[1:]) ** -0.5  # PyTorch's initialisation.
-            weights[f"{name}.weight"] = uniform(bound, *shape)
-            weights[f"{name}.bias"] = uniform(bound, shape[0])
-        save_file(weights, folder / "init")
         count = SAMPLES // self.batch * self.batch
-        x = uniform(1, count, *{"mlp": [784], "cnn": [1, 28, 28], "deep": [10]}[self.workload])
-        y = uniform(1, count, 1) if self.workload == "deep" else random.integers(10, size=count)
-        save_file({"x": x, "y": y}, folder / "data")
 
-    def layers(self, folder: Path) -> list[Pair]:
-        weights = load_file(folder / "init")
-        return [(weights[f"{n}.weight"], weights[f"{n}.bias"]) for n in self.weight_shapes()]
+        def uniform(*shape: int) -> NDArray[np.float32]:
+            return random.uniform(-1, 1, (count, *shape)).astype(np.float32)
 
-    def batches(self, folder: Path) -> list[Pair]:
+        match self.workload:
+            case "mlp" | "cnn":
+                x = uniform(784) if self.workload == "mlp" else uniform(28, 28, 1)
+                return {"x": x, "y": random.integers(10, size=count)}
+            case "deep":
+                return {"x": uniform(10), "y": uniform(1)}
+            case "siamese":
+                images = {name: uniform(16, 16, 3) for name in ("reference", "a", "b")}
+                return {**images, "y": abs(uniform())}
+            case "rollout":
+                return {"x": uniform(8)}
+        shape = count, int(self.options["context"])
+        return {name: random.integers(256, size=shape) for name in "xy"}
+
+    def write(self, folder: Path, program: Path) -> None:
+        save_file(self.data(), folder / "data")
+        unmoved = ["--device", "cpu", "--optimizer", "sgd", "--lr", "0", "--steps", "1"]
+        command = [*self.command(program), *unmoved, "--save", "saved"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        saved = load_file(folder / "saved")
+        save_file({k: v for k, v in saved.items() if "optimizer." not in k}, folder / "init")
+
+    def batches(self, folder: Path) -> list[Arrays]:
         data = load_file(folder / "data")
-        count = len(data["x"]) // self.batch
-        return list(zip(np.split(data["x"], count), np.split(data["y"], count), strict=True))
+        starts = range(0, SAMPLES // self.batch * self.batch, self.batch)
+        return [{k: v[start : start + self.batch] for k, v in data.items()} for start in starts]

@@ -1,10 +1,8 @@
 """The built-in workloads' losses in plain PyTorch, as functions of the weights by their names.
 
 Each takes the weights `w`, a batch by its tensors' names, and the workload's `--set` options. The
-sizes of layers are those of the weights.
+sizes of layers are those of the weights. `./dev race` times these same functions.
 """
-
-import itertools
 
 import torch
 from torch.nn import functional
@@ -24,8 +22,8 @@ def layer_norm(w, name, x):
 
 def numbered(w, prefix):
     """`prefix.0`, `prefix.1` and so on, for as long as there are weights under them."""
-    names = (f"{prefix}.{number}" for number in itertools.count())
-    return list(itertools.takewhile(lambda name: any(k.startswith(name + ".") for k in w), names))
+    count = len({name.split(".")[1] for name in w if name.startswith(f"{prefix}.")})
+    return [f"{prefix}.{number}" for number in range(count)]
 
 
 def perceptron(w, x):
@@ -59,19 +57,19 @@ def siamese(w, batch, options):
         norm = (w[f"norm.{part}"] for part in ("running_mean", "running_var", "weight", "bias"))
         normed = functional.batch_norm(convolution(w, "conv1", images), *norm, training=True)
         w["norm.num_batches_tracked"] += 1
-        return convolution(w, "conv2", normed.relu()).flatten(1)
+        return convolution(w, "conv2", normed.relu())
 
     reference, a, b = (encode(batch[name]) for name in ("reference", "a", "b"))
-    to_a, to_b = ((reference - other).square().sum(1).clamp(min=1e-8).sqrt() for other in (a, b))
+    to_a, to_b = ((reference - x).square().sum((1, 2, 3)).clamp(min=1e-8).sqrt() for x in (a, b))
     return functional.binary_cross_entropy_with_logits(to_a - to_b, batch["y"])
 
 
 def rollout(w, batch, options):
-    """A policy steers the state towards the origin."""
-    assert float(options["noise"]) == 0, "PyTorch would draw other noise than stepgraph"
+    """A policy steers the state towards the origin. PyTorch draws other noise than stepgraph."""
     state, costs = batch["x"], []
     for _ in range(int(options["horizon"])):
         state = state + 0.1 * linear(w, "layers.1", linear(w, "layers.0", state).tanh())
+        state = state + float(options["noise"]) * torch.randn_like(state)
         costs.append(state.square().mean())
     return torch.stack(costs).mean()
 
