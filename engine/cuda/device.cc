@@ -40,6 +40,7 @@ class CudaDevice final : public internal::DeviceImpl {
             .name = properties.name,
             .memory_bytes = properties.totalGlobalMem,
             .compute_capability = properties.major * 10 + properties.minor};
+    multiprocessors = properties.multiProcessorCount;
     Check(cudaDriverGetVersion(&info.driver_version), "cudaDriverGetVersion");
     Check(cudaRuntimeGetVersion(&info.runtime_version), "cudaRuntimeGetVersion");
     if (info.compute_capability < 75) {

@@ -162,6 +162,7 @@ class DeviceImpl {
   void SynchronizeQuietly() noexcept;
 
   DeviceInfo info;
+  int multiprocessors = 0;  // Of a GPU.
   OwnedMemory owned;
   std::atomic<std::uint64_t> frees = 0;  // While it stays the same, nothing has left `owned`.
   std::once_flag stream_created;
