@@ -12,10 +12,12 @@ ops_host = static_library(
   'cpu/onednn_convolution.cc',
   'cpu/onednn_gemm.cc',
   'cpu/thread_pool.cc',
+  'cpu/vectorised.cc',
   'nn/bias_relu.cc',
   'nn/convolution.cc',
   'nn/elementwise.cc',
   'nn/gemm.cc',
+  'nn/launch_shape.cc',
   'nn/layout.cc',
   'nn/linear.cc',
   'nn/loss.cc',
@@ -34,7 +36,7 @@ ops_host = static_library(
   'tensors/tensor.cc',
   with_cuda ? 'cuda/cublaslt_gemm.cc' : [],
   # Without these, loops with a square root or a comparison are not vectorised.
-  cpp_args: ['-fno-math-errno', '-fno-trapping-math'],
+  cpp_args: ['-fno-math-errno', '-fno-trapping-math', '-Wno-psabi'],
   cpp_pch: precompiled,
   dependencies: [ops_internal_dep, json_dep, ops_link_deps, cuda_backend_headers_dep],
 )

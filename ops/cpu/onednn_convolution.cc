@@ -205,8 +205,8 @@ void WeightGradient(float* dweight, const float* dy, const float* x, std::int64_
                                {DNNL_ARG_TO, library.Over(p.weight, parts + share * size)}});
   });
   kernels::CpuThreads::SumColumns(
-      split.shares, size, 1, [=](Index share, Index i) { return parts[share * size + i]; },
-      [=](Index /*part*/, Index i, float sum) { dweight[i] = sum; });
+      {split.shares, size, 1}, [](Index, Index, Index, float value) { return value; },
+      [=](Index /*part*/, Index i, float sum) { dweight[i] = sum; }, parts);
 }
 
 }  // namespace stepgraph::onednn

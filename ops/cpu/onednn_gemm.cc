@@ -10,7 +10,6 @@
 namespace stepgraph {
 namespace {
 
-using kernels::CpuTeam;
 using kernels::Index;
 
 // A part of c, which one thread computes.
@@ -44,13 +43,13 @@ void OuterProduct(const Gemm& g, const Tile& tile) {
       const float a = g.a.data[row];
       float* c = g.c + row * g.n + tile.left;
       if (g.add) {
-        CpuTeam::For(width, [=](Index i) { c[i] += a * b[i]; });
+        kernels::Simd(width, [=](Index i) { c[i] += a * b[i]; });
       } else {
-        CpuTeam::For(width, [=](Index i) { c[i] = a * b[i]; });
+        kernels::Simd(width, [=](Index i) { c[i] = a * b[i]; });
       }
     }
   };
-  kernels::Vectorised(rows, tile.top, tile.bottom);
+  kernels::Vectorised([=](auto /*width*/) { rows(tile.top, tile.bottom); });
 }
 
 void WithOneDnn(const Gemm& g, const Tile& tile) {
@@ -67,12 +66,12 @@ void WithOneDnn(const Gemm& g, const Tile& tile) {
 void AddBiasAndRelu(const Gemm& g, const Tile& tile) {
   const auto rows = [=, floor = g.relu ? 0 : -INFINITY](Index top, Index bottom) {
     for (Index row = top; row < bottom; ++row) {
-      kernels::BiasRelu::OnRow(kernels::CpuCells{tile.right - tile.left},
+      kernels::BiasRelu::OnRow(kernels::CpuCells{0, tile.right - tile.left},
                                g.c + row * g.n + tile.left,
                                g.bias != nullptr ? g.bias + tile.left : nullptr, floor);
     }
   };
-  kernels::Vectorised(rows, tile.top, tile.bottom);
+  kernels::Vectorised([=](auto /*width*/) { rows(tile.top, tile.bottom); });
 }
 
 // The cost for SharesFor. Eight multiply-adds count as one simple operation.

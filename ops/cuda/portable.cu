@@ -14,7 +14,7 @@
 #include "kernels/reduce.h"
 #include "kernels/sequence.h"
 #include "kernels/spin.h"
-#include "stepgraph/internal/ops/cuda_threads.cuh"
+#include "stepgraph/internal/ops/cuda_kernel.cuh"
 
 // On a GPU, system_clock reads the global timer.
 template <>
@@ -55,16 +55,17 @@ STEPGRAPH_CUDA_KERNEL(Slice, 5);
 STEPGRAPH_CUDA_KERNEL(Broadcast, 5);
 STEPGRAPH_CUDA_KERNEL(SliceBackward, 4);
 STEPGRAPH_CUDA_KERNEL(BiasRelu, 5);
-STEPGRAPH_CUDA_KERNEL(BiasReluBackward, 8);
+STEPGRAPH_CUDA_KERNEL(BiasReluBackward, 6);
 STEPGRAPH_CUDA_KERNEL(CrossEntropy, 9);
-STEPGRAPH_CUDA_KERNEL(MeanOfRows, 5);
-STEPGRAPH_CUDA_KERNEL(PartMoments, 5);
+STEPGRAPH_CUDA_KERNEL(MeanOfRows, 3);
+STEPGRAPH_CUDA_KERNEL(CrossEntropyBackward, 10);
+STEPGRAPH_CUDA_KERNEL(PartMoments, 4);
 STEPGRAPH_CUDA_KERNEL(ChannelMoments, 10);
 STEPGRAPH_CUDA_KERNEL(BatchNorm, 8);
-STEPGRAPH_CUDA_KERNEL(NormSums, 8);
-STEPGRAPH_CUDA_KERNEL(FinishNormSums, 8);
+STEPGRAPH_CUDA_KERNEL(NormSums, 6);
+STEPGRAPH_CUDA_KERNEL(FinishNormSums, 7);
 STEPGRAPH_CUDA_KERNEL(BatchNormBackward, 10);
-STEPGRAPH_CUDA_KERNEL(LayerNorm, 8);
+STEPGRAPH_CUDA_KERNEL(LayerNorm, 7);
 STEPGRAPH_CUDA_KERNEL(LayerNormBackward, 7);
 STEPGRAPH_CUDA_KERNEL(SumSquares, 6);
 STEPGRAPH_CUDA_KERNEL(SgdUpdate, 13);
@@ -72,9 +73,11 @@ STEPGRAPH_CUDA_KERNEL(AdamUpdate, 13);
 STEPGRAPH_CUDA_KERNEL(Draw, 7);
 STEPGRAPH_CUDA_KERNEL(Dropout, 6);
 STEPGRAPH_CUDA_KERNEL(DropoutBackward, 6);
-STEPGRAPH_CUDA_KERNEL(SumAxis, 6);
+STEPGRAPH_CUDA_KERNEL(SumAxis, 5);
+STEPGRAPH_CUDA_KERNEL(SumLastAxis, 5);
+STEPGRAPH_CUDA_KERNEL(SumShortAxis, 5);
 STEPGRAPH_CUDA_KERNEL(Embed, 7);
 STEPGRAPH_CUDA_KERNEL(EmbedBackward, 8);
-STEPGRAPH_CUDA_KERNEL(Softmax, 6);
-STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 6);
+STEPGRAPH_CUDA_KERNEL(Softmax, 4);
+STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 4);
 STEPGRAPH_CUDA_KERNEL(Spin, 1);

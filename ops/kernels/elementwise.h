@@ -1,6 +1,6 @@
 #pragma once
 
-#include "stepgraph/internal/ops/kernel.h"
+#include "stepgraph/internal/ops/exponential.h"
 
 // Unary and binary ops write zeros to the padding of a batch, forward and backward: a log(0) or 0 /
 // 0 there would reach the weights' gradients.
@@ -35,8 +35,6 @@ struct UnaryBackward {
   }
 };
 
-STEPGRAPH_KERNEL float Logistic(float x) { return 1 / (1 + expf(-x)); }
-
 // GELU's tanh approximation equals x * GeluFactor(x).
 inline constexpr float kGeluLinear = 1.5957691216F;  // 2 * sqrt(2 / pi)
 inline constexpr float kGeluCubic = kGeluLinear * 0.044715F;
@@ -59,7 +57,7 @@ struct Clamp : Unary<Clamp, struct ClampBackward> {
 struct ClampBackward : UnaryBackward<Clamp> {};
 
 struct Exp : Unary<Exp, struct ExpBackward> {
-  STEPGRAPH_KERNEL static float Value(float x) { return expf(x); }
+  STEPGRAPH_KERNEL static float Value(float x) { return ExpOf(x); }
   STEPGRAPH_KERNEL static float Gradient(float dy, float, float y) { return dy * y; }
 };
 struct ExpBackward : UnaryBackward<Exp> {};
@@ -98,7 +96,9 @@ struct Sigmoid : Unary<Sigmoid, struct SigmoidBackward> {
 struct SigmoidBackward : UnaryBackward<Sigmoid> {};
 
 struct Softplus : Unary<Softplus, struct SoftplusBackward> {
-  STEPGRAPH_KERNEL static float Value(float x) { return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x))); }
+  STEPGRAPH_KERNEL static float Value(float x) {
+    return (x < 0 ? 0 : x) + log1pf(ExpOf(-fabsf(x)));
+  }
   STEPGRAPH_KERNEL static float Gradient(float dy, float x, float) { return dy * Logistic(x); }
 };
 struct SoftplusBackward : UnaryBackward<Softplus> {};
@@ -116,7 +116,7 @@ struct Square : Unary<Square, struct SquareBackward> {
 struct SquareBackward : UnaryBackward<Square> {};
 
 struct Tanh : Unary<Tanh, struct TanhBackward> {
-  STEPGRAPH_KERNEL static float Value(float x) { return tanhf(x); }
+  STEPGRAPH_KERNEL static float Value(float x) { return TanhOf(x); }
   STEPGRAPH_KERNEL static float Gradient(float dy, float, float y) { return dy * (1 - y * y); }
 };
 struct TanhBackward : UnaryBackward<Tanh> {};

@@ -10,7 +10,7 @@ struct Strides {
     Index offset = 0;
     // With a fixed count the loop unrolls, and CUDA keeps the arrays out of local memory.
     for (int axis = 1; axis < Shape::kMaxRank; ++axis) {
-      if (sizes[axis] == 1) continue;
+      if (row < sizes[axis]) return offset + row * steps[axis];
       offset += row % sizes[axis] * steps[axis];
       row /= sizes[axis];
     }
@@ -32,11 +32,14 @@ struct StridedCopy {
     const Index step = strides.steps[0];
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
       const float* from = source + strides.OfRow(row);
-      const Index first = row * columns;
-      if (step == 1 && first + columns <= real) {
-        cells.For([=](Index i) { dense[first + i] = from[i]; });
+      float* to = dense + row * columns;
+      const Index left = real - row * columns;
+      if (step == 1 && columns <= left) {
+        cells.Map([](Index, float& out, float in) { out = in; }, to, from);
+      } else if (step == 0 && columns <= left) {
+        cells.Map([value = *from](Index, float& out) { out = value; }, to);
       } else {
-        cells.For([=](Index i) { dense[first + i] = first + i < real ? from[i * step] : 0; });
+        cells.Map([=](Index i, float& out) { out = i < left ? from[i * step] : 0; }, to);
       }
     });
   }
@@ -54,7 +57,9 @@ struct SliceBackward {
     const Index step = strides.steps[0];
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
       float* to = target + strides.OfRow(row);
-      cells.For([=](Index i) { to[i * step] += dense[row * columns + i]; });
+      const float* from = dense + row * columns;
+      if (step == 1) return cells.Map([](Index, float& sum, float in) { sum += in; }, to, from);
+      cells.Map([=](Index i, float in) { to[i * step] += in; }, from);
     });
   }
 };

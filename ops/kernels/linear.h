@@ -15,38 +15,32 @@ struct BiasRelu {
   }
 
   STEPGRAPH_KERNEL static void OnRow(auto cells, float* out, const float* bias, float floor) {
-    const auto clamp = [=](float x) { return x < floor ? floor : x; };
     if (bias != nullptr) {
-      cells.For([=](Index i) { out[i] = clamp(out[i] + bias[i]); });
+      cells.Map([=](Index, float& y, float b) { y = Greater(y + b, floor); }, out, bias);
     } else {
-      cells.For([=](Index i) { out[i] = clamp(out[i]); });
+      cells.Map([=](Index, float& y) { y = Greater(y, floor); }, out);
     }
   }
 };
 
 // One pass over dy. Unless `y` is null, it writes the gradient before the ReLU to `dz`. Unless
-// `sums` is null, it writes the bias's gradient there: a row of column sums for each of `parts`.
+// `sums` is null, it writes the bias's gradient there: a row of column sums for each part.
 struct BiasReluBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* dz, float* sums, const float* dy,
-                                   const float* y, Index rows, Index columns, Index parts,
-                                   bool add) {
+                                   const float* y, Columns all, bool add) {
     const auto store = [=](Index part, Index column, float sum) {
-      if (sums != nullptr) {
-        sums[part * columns + column] = add ? sums[part * columns + column] + sum : sum;
-      }
+      if (sums == nullptr) return;
+      float& kept = sums[part * all.columns + column];
+      kept = add ? kept + sum : sum;
     };
     if (y == nullptr) {
-      threads.SumColumns(
-          rows, columns, parts, [=](Index row, Index column) { return dy[row * columns + column]; },
-          store);
-      return;
+      const auto whole = [](Index, Index, Index, float gradient) { return gradient; };
+      return threads.SumColumns(all, whole, store, dy);
     }
-    const auto masked = [=](Index row, Index column) {
-      const Index i = row * columns + column;
-      const float gradient = dy[i];
-      return dz[i] = y[i] > 0 ? gradient : 0;
+    const auto masked = [](Index, Index, Index, float& before, float gradient, float result) {
+      return before = result > 0 ? gradient : 0;
     };
-    threads.SumColumns(rows, columns, parts, masked, store);
+    threads.SumColumns(all, masked, store, dz, dy, y);
   }
 };
 

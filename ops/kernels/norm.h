@@ -6,34 +6,31 @@
 // a column in batch norm, and for a row in layer norm. `partial` is two arrays of [parts, columns].
 namespace stepgraph::kernels {
 
-STEPGRAPH_KERNEL Index PartLength(Index rows, Index parts) { return (rows + parts - 1) / parts; }
-
-STEPGRAPH_KERNEL float RowsInPart(Index rows, Index parts, Index part) {
-  const Index left = rows - part * PartLength(rows, parts);
-  return static_cast<float>(
-      left < 0 ? 0 : (left < PartLength(rows, parts) ? left : PartLength(rows, parts)));
+STEPGRAPH_KERNEL float RowsInPart(Index rows, Index length, Index part) {
+  return static_cast<float>(Greater<Index>(0, Lesser(length, rows - part * length)));
 }
 
-// For each part and column: the mean, and then the sum of squared differences from it. Centring
-// before squaring keeps the variance precise when the mean is large.
+// For each part and column: the mean, and the sum of squared differences from it. One pass gives
+// both. It measures from the part's first row, so that a large mean costs the variance no digits.
 struct PartMoments {
-  STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* x, Index columns,
-                                   Index parts, LiveCount unpadded) {
-    const Index rows = unpadded.Load();
-    const Index length = PartLength(rows, parts);
-    threads.SumColumns(
-        rows, columns, parts, [=](Index row, Index column) { return x[row * columns + column]; },
-        [=](Index part, Index column, float sum) {
-          partial[part * columns + column] = sum / fmaxf(RowsInPart(rows, parts, part), 1);
-        });
-    threads.Barrier();
-    const auto square = [=](Index row, Index column) {
-      const float centred = x[row * columns + column] - partial[row / length * columns + column];
-      return centred * centred;
+  STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* x, Columns all,
+                                   LiveCount unpadded) {
+    all.rows = unpadded.Load();
+    const Index length = all.PartLength();
+    const auto origin = [=](Index part, Index column) {
+      return x[Lesser(part * length, all.rows - 1) * all.columns + column];
     };
-    threads.SumColumns(rows, columns, parts, square, [=](Index part, Index column, float sum) {
-      partial[(parts + part) * columns + column] = sum;
-    });
+    const auto powers = [=](Index part, Index, Index column, float value) {
+      const float shifted = value - origin(part, column);
+      return Pair{shifted, shifted * shifted};
+    };
+    const auto store = [=](Index part, Index column, Pair sums) {
+      const float shift = sums.first / Greater(RowsInPart(all.rows, length, part), 1.F);
+      partial[part * all.columns + column] = origin(part, column) + shift;
+      partial[(all.parts + part) * all.columns + column] =
+          Greater(sums.second - shift * sums.first, 0.F);
+    };
+    if (all.rows > 0) threads.SumColumns(all, powers, store, x);
   }
 };
 
@@ -45,20 +42,21 @@ struct ChannelMoments {
                                    float momentum, float epsilon, Index columns, Index parts,
                                    LiveCount unpadded) {
     const Index rows = unpadded.Load();
+    const Index length = DivideUp(rows, parts);
     const bool training = partial != nullptr && rows > 0;
     if (training && threads.leader()) ++*batches;
-    threads.ForEachRow(columns, parts, [=](Index column, auto team) {
+    threads.ForEachRow({columns, parts}, [=](Index column, auto team) {
       const auto n = static_cast<float>(rows);
       float mean = 0;
       float squares = 0;
       if (training) {
         mean = team.Sum(parts, [=](Index part) {
-          return partial[part * columns + column] * RowsInPart(rows, parts, part);
+          return partial[part * columns + column] * RowsInPart(rows, length, part);
         }) / n;
         squares = team.Sum(parts, [=](Index part) {
           const float shift = partial[part * columns + column] - mean;
           return partial[(parts + part) * columns + column] +
-                 shift * shift * RowsInPart(rows, parts, part);
+                 shift * shift * RowsInPart(rows, length, part);
         });
       }
       if (!team.leader()) return;
@@ -78,11 +76,10 @@ struct BatchNorm {
                                    Index columns, LiveCount unpadded) {
     const Index real = unpadded.Load();
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
-      const Index first = row * columns;
-      if (row >= real) return cells.For([=](Index i) { y[first + i] = 0; });
-      cells.For([=](Index i) {
-        y[first + i] = (x[first + i] - moments[i]) * moments[columns + i] * weight[i] + bias[i];
-      });
+      const auto each = [=](Index, float& out, float in, float mean, float inverse, float w,
+                            float b) { out = row < real ? (in - mean) * inverse * w + b : 0; };
+      cells.Map(each, y + row * columns, x + row * columns, moments, moments + columns, weight,
+                bias);
     });
   }
 };
@@ -90,41 +87,39 @@ struct BatchNorm {
 // For each part and column, the sums of dy times the normalised x, and of dy.
 struct NormSums {
   STEPGRAPH_KERNEL static void Run(auto threads, float* partial, const float* dy, const float* x,
-                                   const float* moments, bool by_row, Index rows, Index columns,
-                                   Index parts) {
-    const auto sum = [=](Index first_part, auto value) {
-      threads.SumColumns(rows, columns, parts, value, [=](Index part, Index column, float total) {
-        partial[(first_part + part) * columns + column] = total;
-      });
+                                   const float* moments, bool by_row, Columns all) {
+    const auto sum = [=](auto normalised) {
+      const auto value = [=](Index, Index row, Index column, float gradient, float in) {
+        return Pair{gradient * normalised(in, row, column), gradient};
+      };
+      const auto store = [=](Index part, Index column, Pair sums) {
+        partial[part * all.columns + column] = sums.first;
+        partial[(all.parts + part) * all.columns + column] = sums.second;
+      };
+      threads.SumColumns(all, value, store, dy, x);
     };
     if (by_row) {
-      sum(0, [=](Index row, Index i) {
-        return dy[row * columns + i] * (x[row * columns + i] - moments[row]) * moments[rows + row];
+      sum([=](float in, Index row, Index) {
+        return (in - moments[row]) * moments[all.rows + row];
       });
     } else {
-      sum(0, [=](Index row, Index i) {
-        return dy[row * columns + i] * (x[row * columns + i] - moments[i]) * moments[columns + i];
-      });
+      sum([=](float in, Index, Index i) { return (in - moments[i]) * moments[all.columns + i]; });
     }
-    sum(parts, [=](Index row, Index i) { return dy[row * columns + i]; });
   }
 };
 
 // Adds up the parts into `sums`, [2, columns], and into the gradients that are wanted.
 struct FinishNormSums {
   STEPGRAPH_KERNEL static void Run(auto threads, float* sums, float* dweight, bool add_weight,
-                                   float* dbias, bool add_bias, const float* partial, Index columns,
-                                   Index parts) {
-    threads.SumColumns(
-        2 * parts, columns, 2,
-        [=](Index row, Index column) { return partial[row * columns + column]; },
-        [=](Index which, Index column, float sum) {
-          sums[which * columns + column] = sum;
-          float* gradient = which == 0 ? dweight : dbias;
-          if (gradient != nullptr) {
-            gradient[column] = (which == 0 ? add_weight : add_bias) ? gradient[column] + sum : sum;
-          }
-        });
+                                   float* dbias, bool add_bias, const float* partial, Columns all) {
+    const auto store = [=](Index which, Index column, float sum) {
+      sums[which * all.columns + column] = sum;
+      float* gradient = which == 0 ? dweight : dbias;
+      if (gradient != nullptr) {
+        gradient[column] = (which == 0 ? add_weight : add_bias) ? gradient[column] + sum : sum;
+      }
+    };
+    threads.SumColumns(all, [](Index, Index, Index, float value) { return value; }, store, partial);
   }
 };
 
@@ -136,54 +131,71 @@ struct BatchNormBackward {
     // Running statistics do not depend on x.
     const float share = training ? 1 / static_cast<float>(real) : 0;
     threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
+      const auto each = [=](Index, float& out, float gradient, float in, float mean, float inverse,
+                            float w, float slope, float level) {
+        const float normal = (in - mean) * inverse;
+        out = row < real ? (gradient - share * (normal * slope + level)) * inverse * w : 0;
+      };
       const Index first = row * columns;
-      if (row >= real) return cells.For([=](Index i) { dx[first + i] = 0; });
-      cells.For([=](Index i) {
-        const float inverse = moments[columns + i];
-        const float normal = (x[first + i] - moments[i]) * inverse;
-        dx[first + i] =
-            (dy[first + i] - share * (normal * sums[i] + sums[columns + i])) * inverse * weight[i];
-      });
+      cells.Map(each, dx + first, dy + first, x + first, moments, moments + columns, weight, sums,
+                sums + columns);
     });
   }
 };
 
 struct LayerNorm {
+  static constexpr Index kReductions = 2;
+  static constexpr Index kArrays = 2;
+
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, float* moments, const float* x,
                                    const float* weight, const float* bias, float epsilon,
-                                   Index rows, Index columns) {
+                                   Rows rows) {
+    const Index columns = rows.length;
     const auto n = static_cast<float>(columns);
-    threads.ForEachRow(rows, columns, [=](Index row, auto team) {
+    threads.ForEachRow(rows, [=](Index row, auto team) {
       const float* in = x + row * columns;
-      const float mean = team.Sum(columns, [=](Index i) { return in[i]; }) / n;
+      const float mean = team.Sum(columns, [](Index, float v) { return v; }, in) / n;
       const float variance =
-          team.Sum(columns, [=](Index i) { return (in[i] - mean) * (in[i] - mean); }) / n;
+          team.Sum(columns, [=](Index, float v) { return (v - mean) * (v - mean); }, in) / n;
       const float inverse = 1 / sqrtf(variance + epsilon);
-      team.For(columns, [=](Index i) {
-        y[row * columns + i] = (in[i] - mean) * inverse * weight[i] + bias[i];
-      });
+      const auto each = [=](Index, float& out, float v, float w, float b) {
+        out = (v - mean) * inverse * w + b;
+      };
+      team.Map(columns, each, y + row * columns, in, weight, bias);
       if (!team.leader()) return;
       moments[row] = mean;
-      moments[rows + row] = inverse;
+      moments[rows.count + row] = inverse;
     });
   }
 };
 
+// It can add to dx, where a residual connection has usually left a gradient already.
 struct LayerNormBackward {
-  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* x,
-                                   const float* moments, const float* weight, Index rows,
-                                   Index columns) {
-    const auto n = static_cast<float>(columns);
-    threads.ForEachRow(rows, columns, [=](Index row, auto team) {
+  static constexpr Index kReductions = 1;
+  static constexpr Index kArrays = 4;
+
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, bool add, const float* dy,
+                                   const float* x, const float* moments, const float* weight,
+                                   Rows rows) {
+    const Index columns = rows.length;
+    const float share = 1 / static_cast<float>(columns);
+    threads.ForEachRow(rows, [=](Index row, auto team) {
+      const Index first = row * columns;
       const float mean = moments[row];
-      const float inverse = moments[rows + row];
-      const auto normal = [=](Index i) { return (x[row * columns + i] - mean) * inverse; };
-      const auto gradient = [=](Index i) { return dy[row * columns + i] * weight[i]; };
-      const float level = team.Sum(columns, gradient) / n;
-      const float slope = team.Sum(columns, [=](Index i) { return gradient(i) * normal(i); }) / n;
-      team.For(columns, [=](Index i) {
-        dx[row * columns + i] = (gradient(i) - level - slope * normal(i)) * inverse;
-      });
+      const float inverse = moments[rows.count + row];
+      const auto terms = [=](Index, float gradient, float in, float w) {
+        return Pair{gradient * w, gradient * w * (in - mean)};
+      };
+      const Pair sums = team.Sum(columns, terms, dy + first, x + first, weight);
+      const float level = sums.first * share;
+      const float slope = sums.second * inverse * share * inverse;
+      const auto write = [&](bool adding) {
+        const auto each = [=](Index, float& out, float gradient, float in, float w) {
+          out = (adding ? out : 0) + (gradient * w - level - slope * (in - mean)) * inverse;
+        };
+        team.Map(columns, each, dx + first, dy + first, x + first, weight);
+      };
+      add ? write(true) : write(false);
     });
   }
 };

@@ -13,11 +13,12 @@ struct SumSquares {
   STEPGRAPH_KERNEL static void Run(auto threads, float* sums, const float* gradients, Index n,
                                    Index parts, const float* live_scale, float fixed_scale) {
     const float scale = LiveOrFixed(live_scale, fixed_scale);
-    const auto square = [=](Index i, Index) {
-      return (gradients[i] * scale) * (gradients[i] * scale);
-    };
-    threads.SumColumns(n, 1, parts, square,
-                       [=](Index part, Index, float sum) { sums[part] = sum; });
+    const Columns all{n, 1, parts};
+    const auto square = [=](Index, float g) { return (g * scale) * (g * scale); };
+    threads.ForEachRow({parts, all.PartLength()}, [=](Index part, auto team) {
+      const float sum = team.Sum(all.Height(part), square, gradients + all.Top(part));
+      if (team.leader()) sums[part] = sum;
+    });
   }
 };
 

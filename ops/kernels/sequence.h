@@ -1,6 +1,6 @@
 #pragma once
 
-#include "stepgraph/internal/ops/kernel.h"
+#include "stepgraph/internal/ops/exponential.h"
 
 namespace stepgraph::kernels {
 
@@ -12,9 +12,10 @@ struct Embed {
     threads.ForEachCell(tokens, width, [=](Index token, auto cells) {
       const Index index = indices[token];
       if (index < 0 || index >= count) {
-        return cells.For([=](Index i) { y[token * width + i] = NAN; });
+        return cells.Map([](Index, float& out) { out = NAN; }, y + token * width);
       }
-      cells.For([=](Index i) { y[token * width + i] = table[index * width + i]; });
+      cells.Map([](Index, float& out, float in) { out = in; }, y + token * width,
+                table + index * width);
     });
   }
 };
@@ -31,37 +32,47 @@ struct EmbedBackward {
       for (Index token = 0; token < tokens; ++token) {
         const Index index = indices[token];
         if ((index & (owners - 1)) != owner || index < 0 || index >= count) continue;
-        cells.For([=](Index i) { dtable[index * width + i] += dy[token * width + i]; });
+        cells.Map([](Index, float& sum, float g) { sum += g; }, dtable + index * width,
+                  dy + token * width);
       }
     });
   }
 };
 
-// The softmax of each row of x * scale, where `scale` is positive. If `causal`, the rows are those
+// The softmax of each row. If `causal`, the rows are those
 // of square matrices, and the result is zero to the right of the diagonal.
 struct Softmax {
-  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, float scale, bool causal,
-                                   Index rows, Index columns) {
-    threads.ForEachRow(rows, columns, [=](Index row, auto team) {
-      const float* in = x + row * columns;
-      float* out = y + row * columns;
-      const Index seen = causal ? row % columns + 1 : columns;
-      const float most = team.Max(seen, [=](Index i) { return in[i]; });
-      const float inverse =
-          1 / team.Sum(seen, [=](Index i) { return out[i] = expf((in[i] - most) * scale); });
-      team.For(columns, [=](Index i) { out[i] = i < seen ? out[i] * inverse : 0; });
+  static constexpr Index kReductions = 1;
+  static constexpr Index kArrays = 2;
+
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, bool causal, Rows rows) {
+    const Index n = rows.length;
+    threads.ForEachRow(rows, [=](Index row, auto team) {
+      const Index seen = causal ? row % n + 1 : n;
+      const Pair exps = team.SumOfExps(seen, x + row * n);
+      const float inverse = 1 / exps.second;
+      const auto each = [=](Index i, float& out, float in) {
+        out = i < seen ? ExpOf(in - exps.first) * inverse : 0;
+      };
+      team.Map(n, each, y + row * n, x + row * n);
     });
   }
 };
 
 struct SoftmaxBackward {
+  static constexpr Index kReductions = 1;
+  static constexpr Index kArrays = 3;
+
   STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* y,
-                                   float scale, Index rows, Index columns) {
-    threads.ForEachRow(rows, columns, [=](Index row, auto team) {
-      const Index first = row * columns;
-      const float level = team.Sum(columns, [=](Index i) { return dy[first + i] * y[first + i]; });
-      team.For(columns,
-               [=](Index i) { dx[first + i] = (dy[first + i] - level) * y[first + i] * scale; });
+                                   Rows rows) {
+    const Index n = rows.length;
+    threads.ForEachRow(rows, [=](Index row, auto team) {
+      const auto product = [](Index, float gradient, float p) { return gradient * p; };
+      const float level = team.Sum(n, product, dy + row * n, y + row * n);
+      const auto each = [=](Index, float& out, float gradient, float p) {
+        out = (gradient - level) * p;
+      };
+      team.Map(n, each, dx + row * n, dy + row * n, y + row * n);
     });
   }
 };

@@ -21,17 +21,13 @@ Tensor Expand(const char* op, const Tensor& x, const Shape& shape, std::int64_t 
 // equal, or `b` has none and multiplies each of a's matrices.
 Tensor BatchedProduct(const Tensor& a, const Tensor& b, bool b_transposed);
 
-// Linear, once its arguments are checked. `tall` is passed on to UndoBiasRelu.
-Tensor ApplyLinear(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu, bool tall);
-
 // In place. `bias` may be null, and with nothing to apply nothing is launched.
 void ApplyBiasRelu(Device device, float* y, const float* bias, std::int64_t rows,
                    std::int64_t columns, bool relu);
 
 // For y = ReLU(z + bias) along the last axis: writes the bias's gradient, if wanted, and returns
-// z's. Without `y` there was no ReLU. `tall` spreads the rows over the device, for one more launch.
-Tensor UndoBiasRelu(const Tensor& dy, const Tensor& y, const InputGradients::Target& bias,
-                    bool tall);
+// z's. Without `y` there was no ReLU.
+Tensor UndoBiasRelu(const Tensor& dy, const Tensor& y, const InputGradients::Target& bias);
 
 // Fills a float32 tensor with random values, distributed as `init` says.
 void Draw(const Tensor& tensor, Init init, Random random);

@@ -2,9 +2,11 @@
 
 #include "building_blocks.h"
 #include "cpu/onednn_convolution.h"
-#include "sliding_window.h"
+#include "slide_over.h"
+#include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/image.h"
+#include "stepgraph/ops/layout.h"
 #include "tensors/tensor_access.h"
 
 namespace stepgraph {
@@ -12,18 +14,47 @@ namespace {
 
 using kernels::SlidingWindow;
 
-// With the windows laid out as rows, a convolution is a linear layer.
-Tensor Im2Col(const Tensor& x, const SlidingWindow& w) {
-  const Tensor patches =
-      Tensor::Like(x, {w.images, w.out_height, w.out_width, w.channels * w.rows * w.columns});
-  kLaunch<kernels::Im2Col>(x.device(), Width::OfEach(patches.elements()), patches.data(), x.data(),
-                           w);
-  return WithGradient(patches, {x}, [w, shape = x.shape()](const Tensor& dy, InputGradients& to) {
-    const Tensor dx = Tensor::Like(dy, shape);
-    kLaunch<kernels::Im2ColBackward>(dy.device(), Width::OfEach(dx.elements()), dx.data(),
-                                     dy.data(), w);
-    to.Add(0, dx);
-  });
+Tensor Patches(const Tensor& x, const SlidingWindow& w) {
+  Tensor patches = Tensor::Empty(x.device(), {w.outputs(), w.rows * w.columns * w.channels});
+  kLaunch<kernels::Im2Col>(x.device(), Width::OfCells(w.outputs(), w.columns * w.channels),
+                           patches.data(), x.data(), w);
+  return patches;
+}
+
+// With the windows laid out as rows, a convolution is a linear layer. Those rows are many times the
+// size of x, so the backward pass makes them again. `weight` is in their order.
+Tensor AsProduct(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
+                 const SlidingWindow& w) {
+  const Device device = x.device();
+  const Index rows = w.outputs();
+  const Index outputs = weight.shape()[0];
+  const Index inputs = weight.shape().With(0, 1).elements();
+  const Tensor y = Tensor::Like(x, {w.images, w.out_height, w.out_width, outputs});
+  Multiply(device, {rows,
+                    outputs,
+                    inputs,
+                    {Patches(x, w).data()},
+                    {weight.data(), true},
+                    y.data(),
+                    /*add=*/false,
+                    DataOrNull(bias),
+                    relu});
+  return WithGradient(
+      y, {x, weight, bias}, [=, mask = relu ? y : Tensor()](const Tensor& dy, InputGradients& to) {
+        const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2));
+        if (const auto [dw, add] = to.Into(1); dw.defined()) {
+          Multiply(
+              device,
+              {outputs, inputs, rows, {dz.data(), true}, {Patches(x, w).data()}, dw.data(), add});
+        }
+        if (!to.Wanted(0)) return;
+        const Tensor dpatches = Tensor::Empty(device, {rows, inputs});
+        Multiply(device, {rows, inputs, outputs, {dz.data()}, {weight.data()}, dpatches.data()});
+        const Tensor dx = Tensor::Like(x);
+        kLaunch<kernels::Im2ColBackward>(device, Width::OfCells(w.inputs(), w.channels), dx.data(),
+                                         dpatches.data(), w);
+        to.Add(0, dx);
+      });
 }
 
 Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
@@ -36,7 +67,7 @@ Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, boo
   });
   return WithGradient(
       y, {x, weight, bias}, [=, mask = relu ? y : Tensor()](const Tensor& dy, InputGradients& to) {
-        const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2), /*tall=*/true);
+        const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2));
         const auto add = [&](std::size_t input, const char* name, auto* kernel, const Tensor& like,
                              const Tensor& other) {
           if (!to.Wanted(input)) return;
@@ -83,7 +114,7 @@ Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
   if (x.device().backend() == Backend::kCpu && ordinary) {
     return WithOneDnn(x, weight, bias, then == Fused::kRelu, w);
   }
-  return ApplyLinear(Im2Col(x, w), weight.Flatten(), bias, then == Fused::kRelu, /*tall=*/true);
+  return AsProduct(x, Permute(weight, {0, 2, 3, 1}), bias, then == Fused::kRelu, w);
 }
 
 }  // namespace stepgraph

@@ -40,7 +40,7 @@ Strides Merge(const Shape& shape, const Sizes& steps) {
   return merged;
 }
 
-Index Rows(const Shape& shape, const Strides& strides) {
+Index RowCount(const Shape& shape, const Strides& strides) {
   return shape.elements() > 0 ? shape.elements() / strides.sizes[0] : 0;
 }
 
@@ -54,8 +54,8 @@ Tensor Dense(const Tensor& x, const Shape& shape, const Sizes& steps, Index offs
       (x.elements() <= 1 || (strides.sizes[0] == x.elements() && strides.steps[0] == 1));
   if (in_place) return TensorAccess::View(x, shape, bucket);
   Tensor y = TensorAccess::View(Tensor::Empty(x.device(), shape), shape, bucket);
-  kLaunch<Kernel>(x.device(), Width::OfEach(y.elements()), y.data(),
-                  x.data() + (y.elements() > 0 ? offset : 0), Rows(shape, strides), y.Live(),
+  kLaunch<Kernel>(x.device(), Width::OfCells(RowCount(shape, strides), strides.sizes[0]), y.data(),
+                  x.data() + (y.elements() > 0 ? offset : 0), RowCount(shape, strides), y.Live(),
                   strides);
   return y;
 }
@@ -115,8 +115,9 @@ Tensor Slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end) {
     if (!add) Clear(dx);
     if (dy.elements() == 0) return;
     const Strides strides = Merge(dy.shape(), steps);
-    kLaunch<kernels::SliceBackward>(dy.device(), Width::OfEach(dy.elements()), dx.data() + offset,
-                                    dy.data(), Rows(dy.shape(), strides), strides);
+    kLaunch<kernels::SliceBackward>(
+        dy.device(), Width::OfCells(RowCount(dy.shape(), strides), strides.sizes[0]),
+        dx.data() + offset, dy.data(), RowCount(dy.shape(), strides), strides);
   });
 }
 

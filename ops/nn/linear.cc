@@ -33,16 +33,7 @@ Tensor Linear::operator()(const Tensor& x, Fused then) const {
   if (bias.defined() && bias.elements() != outputs) {
     Reject("Linear: the bias is %s, for %d outputs", bias.shape().ToString(), outputs);
   }
-  // Beyond this many rows, the bias's gradient is summed in parts, to occupy more of a GPU.
-  constexpr Index kTall = 2048;
-  return ApplyLinear(x, weight, bias, then == Fused::kRelu,
-                     x.shape().With(-1, 1).elements() > kTall);
-}
-
-Tensor ApplyLinear(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
-                   bool tall) {
-  const Index outputs = weight.shape()[0];
-  const Index inputs = weight.shape()[1];
+  const bool relu = then == Fused::kRelu;
   const Index rows = x.shape().With(-1, 1).elements();
   const Tensor y = Tensor::Like(x, x.shape().With(-1, outputs));
   Multiply(x.device(), {.m = rows,
@@ -55,8 +46,9 @@ Tensor ApplyLinear(const Tensor& x, const Tensor& weight, const Tensor& bias, bo
                         .relu = relu});
 
   return WithGradient(
-      y, {x, weight, bias}, [=, mask = relu ? y : Tensor()](const Tensor& dy, InputGradients& to) {
-        const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2), tall);
+      y, {x, weight, bias},
+      [=, weight = weight, mask = relu ? y : Tensor()](const Tensor& dy, InputGradients& to) {
+        const Tensor dz = UndoBiasRelu(dy, mask, to.Into(2));
         const auto [dw, add_to_dw] = to.Into(1);
         const auto [dx, add_to_dx] = to.Into(0);
         MultiplyBoth(

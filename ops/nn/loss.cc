@@ -14,10 +14,15 @@
 namespace stepgraph {
 namespace {
 
-// Up to this many scores, one block computes the mean as well, which spares a second launch.
-constexpr Index kOneBlockScores = 1 << 14;
-// Every block counts the labels for itself, so more blocks than a GPU runs at once only add work.
-constexpr Index kMostThreads = 512 * kernels::kBlockThreads;
+// Up to this many scores, one block computes the mean and the gradient too, which spares two
+// launches.
+constexpr Index kOneBlockScores = 1 << 12;
+// One block adds up the terms of this many rows. More are first summed in parts.
+constexpr Index kOneBlockTerms = 1 << 13;
+
+kernels::Pair* Pairs(const Tensor& tensor) {
+  return reinterpret_cast<kernels::Pair*>(tensor.data());
+}
 
 // For a loss whose forward pass already computed its `gradient` with respect to `input`.
 Tensor WithKnownGradient(const Tensor& loss, const Tensor& input, const Tensor& gradient) {
@@ -46,20 +51,30 @@ Tensor CrossEntropy(const Tensor& scores, const Tensor& labels) {
   const Index rows = labels.elements();
   const Index classes = shape[-1];
   const void* label_data = ArrayView(labels).data;
-  const Tensor mean = Tensor::Empty(device, {});
-  const Tensor losses = Tensor::Empty(device, {rows});
-  const Tensor gradient = internal::WantsGradient({&scores}) ? Tensor::Like(scores) : Tensor();
-  const bool small = scores.elements() <= kOneBlockScores;
-  const Width width = small ? Width::OneBlock()
-                            : Width{std::min(Width::OfRows(rows, classes).threads, kMostThreads)};
-  kLaunch<kernels::CrossEntropy>(device, width, small ? mean.data() : nullptr, losses.data(),
-                                 DataOrNull(gradient), scores.data(), label_data, wide, rows,
-                                 classes, labels.Live());
-  if (!small) {
-    kLaunch<kernels::MeanOfRows>(device, Width::OneBlock(), mean.data(), losses.data(), label_data,
-                                 wide, labels.Live());
+  Require(classes <= INT32_MAX, "CrossEntropy: %d classes are more than 2^31 - 1", classes);
+  const Tensor mean = Tensor::Empty(device, {2});
+  const Tensor loss = TensorAccess::View(mean, {}, 0);
+  const Tensor exps = Tensor::Empty(device, {rows, 2});
+  Tensor terms = Tensor::Empty(device, {rows, 2});
+  if (scores.elements() <= kOneBlockScores) {
+    const Tensor gradient = internal::WantsGradient({&scores}) ? Tensor::Like(scores) : Tensor();
+    kLaunch<kernels::CrossEntropy>(device, Width::OneBlock(classes), mean.data(),
+                                   DataOrNull(gradient), Pairs(terms), Pairs(exps), scores.data(),
+                                   label_data, wide, labels.Live(), {rows, classes});
+    return WithKnownGradient(loss, scores, gradient);
   }
-  return WithKnownGradient(mean, scores, gradient);
+  LaunchOnRows<kernels::CrossEntropy>(device, rows, classes, nullptr, nullptr, Pairs(terms),
+                                      Pairs(exps), scores.data(), label_data, wide, labels.Live());
+  if (rows > kOneBlockTerms) terms = Sum(terms, {0});
+  kLaunch<kernels::MeanOfRows>(device, Width::OneBlock(), mean.data(), Pairs(terms),
+                               terms.elements() / 2);
+  return WithGradient(loss, {scores}, [=](const Tensor& dy, InputGradients& to) {
+    const Tensor dx = Tensor::Like(scores);
+    kLaunch<kernels::CrossEntropyBackward>(
+        device, Width::OfCells(rows, classes), dx.data(), dy.data(), scores.data(), Pairs(exps),
+        mean.data(), ArrayView(labels).data, wide, rows, classes, labels.Live());
+    to.Add(0, dx);
+  });
 }
 
 Tensor MeanSquaredError(const Tensor& prediction, const Tensor& target) {

@@ -10,40 +10,35 @@ namespace stepgraph {
 namespace {
 
 // x as a matrix whose columns are the features.
-struct Matrix {
-  Matrix(const char* op, const Tensor& x, std::initializer_list<const Tensor*> per_feature) {
-    RequireFloats(op, {&x});
-    for (const Tensor* tensor : per_feature) {
-      RequireFloats(op, {tensor, &x});
-      if (x.shape().rank() < (x.padded() ? 2 : 1) || tensor->shape() != Shape{x.shape()[-1]} ||
-          x.shape()[-1] == 0) {
-        Reject("%s: the input is %s, and its last axis should hold %d features", op,
-               x.shape().ToString(), tensor->elements());
-      }
+kernels::Columns AsMatrix(const char* op, const Tensor& x,
+                          std::initializer_list<const Tensor*> per_feature) {
+  RequireFloats(op, {&x});
+  for (const Tensor* tensor : per_feature) {
+    RequireFloats(op, {tensor, &x});
+    if (x.shape().rank() < (x.padded() ? 2 : 1) || tensor->shape() != Shape{x.shape()[-1]} ||
+        x.shape()[-1] == 0) {
+      Reject("%s: the input is %s, and its last axis should hold %d features", op,
+             x.shape().ToString(), tensor->elements());
     }
-    columns = x.shape()[-1];
-    rows = x.elements() / columns;
-    parts = kernels::PartsFor(rows);
   }
-
-  Index rows, columns, parts;
-};
+  return kernels::InParts(x.device(), x.elements() / x.shape()[-1], x.shape()[-1]);
+}
 
 // Writes the gradients of the weight and the bias, inputs 1 and 2. Returns them as [2, columns],
 // without what had accumulated before.
-Tensor SumForWeightAndBias(const Matrix& m, const Tensor& dy, const Tensor& x,
+Tensor SumForWeightAndBias(const kernels::Columns& m, const Tensor& dy, const Tensor& x,
                            const Tensor& moments, bool by_row, InputGradients& to) {
   const Device device = x.device();
   const Tensor partial = Tensor::Empty(device, {2, m.parts, m.columns});
   Tensor sums = Tensor::Empty(device, {2, m.columns});
-  kLaunch<kernels::NormSums>(device, Width::OfColumns(m.columns, m.parts), partial.data(),
-                             dy.data(), x.data(), moments.data(), by_row, m.rows, m.columns,
-                             m.parts);
+  kLaunch<kernels::NormSums>(device, Width::OfColumns(m), partial.data(), dy.data(), x.data(),
+                             moments.data(), by_row, m);
   const InputGradients::Target weight = to.Into(1);
   const InputGradients::Target bias = to.Into(2);
-  kLaunch<kernels::FinishNormSums>(device, Width::OfColumns(m.columns, 2), sums.data(),
+  const kernels::Columns parts{m.parts, m.columns, 1, 2};
+  kLaunch<kernels::FinishNormSums>(device, Width::OfColumns(parts), sums.data(),
                                    DataOrNull(weight.tensor), weight.add, DataOrNull(bias.tensor),
-                                   bias.add, partial.data(), m.columns, m.parts);
+                                   bias.add, partial.data(), parts);
   return sums;
 }
 
@@ -57,13 +52,14 @@ BatchNorm::BatchNorm(Parameters& parameters, const std::string& name, std::int64
       num_batches_tracked(parameters.AddBuffer(name + ".num_batches_tracked", {}, DType::kInt64)) {}
 
 Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
-  const Matrix m("BatchNorm", x, {&weight, &bias, &running_mean, &running_var});
+  const kernels::Columns m =
+      AsMatrix("BatchNorm", x, {&weight, &bias, &running_mean, &running_var});
   const Device device = x.device();
   const LiveCount unpadded = x.Live(m.columns);
   const Tensor partial = training ? Tensor::Empty(device, {2, m.parts, m.columns}) : Tensor();
   if (training) {
-    kLaunch<kernels::PartMoments>(device, Width::OfColumns(m.columns, m.parts), partial.data(),
-                                  x.data(), m.columns, m.parts, unpadded);
+    kLaunch<kernels::PartMoments>(device, Width::OfColumns(m), partial.data(), x.data(), m,
+                                  unpadded);
   }
   const Tensor moments = Tensor::Empty(device, {2, m.columns});
   kLaunch<kernels::ChannelMoments>(device, Width::OfRows(m.columns, m.parts), moments.data(),
@@ -71,7 +67,7 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
                                    num_batches_tracked.data<Index>(), DataOrNull(partial), momentum,
                                    epsilon, m.columns, m.parts, unpadded);
   const Tensor y = Tensor::Like(x);
-  kLaunch<kernels::BatchNorm>(device, Width::OfEach(x.elements()), y.data(), x.data(),
+  kLaunch<kernels::BatchNorm>(device, Width::OfCells(m.rows, m.columns), y.data(), x.data(),
                               moments.data(), weight.data(), bias.data(), m.rows, m.columns,
                               unpadded);
   return WithGradient(
@@ -79,7 +75,7 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
         const Tensor sums = SumForWeightAndBias(m, dy, x, moments, /*by_row=*/false, to);
         if (!to.Wanted(0)) return;
         const Tensor dx = Tensor::Like(x);
-        kLaunch<kernels::BatchNormBackward>(device, Width::OfEach(x.elements()), dx.data(),
+        kLaunch<kernels::BatchNormBackward>(device, Width::OfCells(m.rows, m.columns), dx.data(),
                                             dy.data(), x.data(), moments.data(), scale.data(),
                                             sums.data(), training, m.rows, m.columns, unpadded);
         to.Add(0, dx);
@@ -91,20 +87,18 @@ LayerNorm::LayerNorm(Parameters& parameters, const std::string& name, std::int64
       bias(parameters.Add(name + ".bias", {features}, Init::Constant(0))) {}
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
-  const Matrix m("LayerNorm", x, {&weight, &bias});
-  const Width width = Width::OfRows(m.rows, m.columns);
+  const kernels::Columns m = AsMatrix("LayerNorm", x, {&weight, &bias});
   const Tensor y = Tensor::Like(x);
   const Tensor moments = Tensor::Empty(x.device(), {2, m.rows});
-  kLaunch<kernels::LayerNorm>(x.device(), width, y.data(), moments.data(), x.data(), weight.data(),
-                              bias.data(), epsilon, m.rows, m.columns);
+  LaunchOnRows<kernels::LayerNorm>(x.device(), m.rows, m.columns, y.data(), moments.data(),
+                                   x.data(), weight.data(), bias.data(), epsilon);
   return WithGradient(
       y, {x, weight, bias}, [=, scale = weight](const Tensor& dy, InputGradients& to) {
         SumForWeightAndBias(m, dy, x, moments, /*by_row=*/true, to);
         if (!to.Wanted(0)) return;
-        const Tensor dx = Tensor::Like(x);
-        kLaunch<kernels::LayerNormBackward>(x.device(), width, dx.data(), dy.data(), x.data(),
-                                            moments.data(), scale.data(), m.rows, m.columns);
-        to.Add(0, dx);
+        const auto [dx, add] = to.Into(0);
+        LaunchOnRows<kernels::LayerNormBackward>(x.device(), m.rows, m.columns, dx.data(), add,
+                                                 dy.data(), x.data(), moments.data(), scale.data());
       });
 }
 

@@ -48,7 +48,7 @@ struct Optimizer::Impl {
     if (options.kind != Kind::kSgd || options.momentum > 0) first = Zeros(device, weights.shape());
     if (options.kind != Kind::kSgd) second = Zeros(device, weights.shape());
     if (options.clip > 0 || options.skip_nonfinite) {
-      sums = Zeros(device, {kernels::PartsFor(weights.elements() / 16)});
+      sums = Zeros(device, {kernels::InParts(device, weights.elements(), 1).parts});
       norm = Zeros(device, {});
     }
     store->sealed = true;
@@ -84,8 +84,9 @@ void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const 
       self.arrivals.data<unsigned>(), static_cast<float>(options.clip),
       options.skip_nonfinite ? 1 : 0};
   if (self.sums.defined()) {
-    kLaunch<kernels::SumSquares>(device, Width::OfColumns(1, prologue.parts), self.sums.data(),
-                                 self.gradients.data(), n, prologue.parts, scale.live, scale.fixed);
+    kLaunch<kernels::SumSquares>(device, Width::OfRows(prologue.parts, n / prologue.parts),
+                                 self.sums.data(), self.gradients.data(), n, prologue.parts,
+                                 scale.live, scale.fixed);
   }
   if (options.kind == Kind::kSgd) {
     const Setting momentum = overrides.momentum.value_or(options.momentum);

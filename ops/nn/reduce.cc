@@ -17,14 +17,18 @@ constexpr LiveCount kOne{nullptr, 1};
 
 Index Product(std::span<const Index> sizes) { return Shape(sizes).elements(); }
 
-Tensor SumParts(const Tensor& x, Index parts, Index columns, LiveCount rows, LiveCount divisor) {
-  Tensor sums = Tensor::Empty(x.device(), {parts, columns});
-  const Index length = sums.elements() > 0 ? x.elements() / sums.elements() : 0;
-  const bool by_rows = length == 1 || (columns == 1 && length <= kernels::SumAxis::kShortSum);
-  kLaunch<kernels::SumAxis>(
-      x.device(),
-      by_rows ? Width::OfRows(parts * columns, length) : Width::OfColumns(columns, parts),
-      sums.data(), x.data(), parts, columns, rows, divisor);
+Tensor SumParts(const Tensor& x, const kernels::Columns& all, LiveCount rows, LiveCount divisor) {
+  Tensor sums = Tensor::Empty(x.device(), {all.groups, all.parts, all.columns});
+  const auto launch = [&](auto launcher, Width width) {
+    launcher(x.device(), width, sums.data(), x.data(), all, rows, divisor);
+  };
+  if (all.columns == 1) {
+    launch(kLaunch<kernels::SumLastAxis>, Width::OfRows(sums.elements(), all.PartLength()));
+  } else if (all.parts == 1 && all.rows <= kernels::SumShortAxis::kMostRows) {
+    launch(kLaunch<kernels::SumShortAxis>, Width::OfCells(all.groups, all.columns));
+  } else {
+    launch(kLaunch<kernels::SumAxis>, Width::OfColumns(all));
+  }
   return sums;
 }
 
@@ -34,11 +38,10 @@ Tensor SumAxes(const Tensor& x, std::span<const Index> sizes, std::size_t begin,
   const Index outer = Product(sizes.first(begin));
   const Index length = Product(sizes.subspan(begin, end - begin));
   const Index inner = Product(sizes.subspan(end));
-  if (begin > 0) return SumParts(x, outer, inner, {nullptr, outer * length}, divisor);
-  // The first axis is usually the batch. It always takes two launches, so that all of the device
-  // can share the work and a larger batch adds no node.
-  const Index parts = kernels::PartsFor(length);
-  return SumParts(SumParts(x, parts, inner, x.Live(inner), kOne), 1, inner, {nullptr, parts},
+  const kernels::Columns all = kernels::InParts(x.device(), length, inner, outer);
+  const LiveCount rows = begin == 0 ? x.Live(inner) : LiveCount{nullptr, length};
+  if (all.parts == 1) return SumParts(x, all, rows, divisor);
+  return SumParts(SumParts(x, all, rows, kOne), {all.parts, inner, 1, outer}, {nullptr, all.parts},
                   divisor);
 }
 
@@ -79,7 +82,7 @@ Tensor Reduce(const char* op, const Tensor& x, const std::vector<int>& axes, boo
 
   return WithGradient(y, {x}, [=, shape = x.shape()](const Tensor& dy, InputGradients& to) {
     // A sum over one row only divides, by a count that may be known only on the device.
-    const Tensor share = mean ? SumParts(dy, 1, dy.elements(), kOne, divisor) : dy;
+    const Tensor share = mean ? SumParts(dy, {1, dy.elements(), 1}, kOne, divisor) : dy;
     to.Add(0, Expand(op, TensorAccess::View(share, kept, TensorAccess::Bucket(dy)), shape, bucket));
   });
 }

@@ -10,6 +10,7 @@
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
+#include "stepgraph/ops/elementwise.h"
 #include "stepgraph/ops/layout.h"
 #include "tensors/tensor_access.h"
 
@@ -19,16 +20,15 @@ namespace {
 // At most this many owners share out the table's rows in EmbedBackward. The CPU uses one.
 constexpr std::uint64_t kOwnersOnCuda = 256;
 
-Tensor ScaledSoftmax(const Tensor& x, float scale, bool causal) {
+Tensor SoftmaxOfRows(const Tensor& x, bool causal) {
   const Index columns = x.shape()[-1];
   const Index rows = columns > 0 ? x.elements() / columns : 0;
-  const Width width = Width::OfRows(rows, columns);
   const Tensor y = Tensor::Like(x);
-  kLaunch<kernels::Softmax>(x.device(), width, y.data(), x.data(), scale, causal, rows, columns);
+  LaunchOnRows<kernels::Softmax>(x.device(), rows, columns, y.data(), x.data(), causal);
   return WithGradient(y, {x}, [=](const Tensor& dy, InputGradients& to) {
     const Tensor dx = Tensor::Like(y);
-    kLaunch<kernels::SoftmaxBackward>(y.device(), width, dx.data(), dy.data(), y.data(), scale,
-                                      rows, columns);
+    LaunchOnRows<kernels::SoftmaxBackward>(y.device(), rows, columns, dx.data(), dy.data(),
+                                           y.data());
     to.Add(0, dx);
   });
 }
@@ -52,8 +52,9 @@ Tensor Embedding::operator()(const Tensor& indices) const {
   std::vector<Index> sizes(indices.shape().dims().begin(), indices.shape().dims().end());
   sizes.push_back(width);
   const Tensor y = Tensor::Like(indices, Shape(sizes));
-  kLaunch<kernels::Embed>(device, Width::OfEach(y.elements()), y.data(), weight.data(),
-                          ArrayView(indices).data, wide, indices.elements(), count, width);
+  kLaunch<kernels::Embed>(device, Width::OfCells(indices.elements(), width), y.data(),
+                          weight.data(), ArrayView(indices).data, wide, indices.elements(), count,
+                          width);
   return WithGradient(y, {weight}, [=](const Tensor& dy, InputGradients& to) {
     const auto [dtable, add] = to.Into(0);
     if (!add) Clear(dtable);
@@ -61,7 +62,7 @@ Tensor Embedding::operator()(const Tensor& indices) const {
         device.backend() == Backend::kCpu
             ? 1
             : std::min(std::bit_ceil(static_cast<std::uint64_t>(count)), kOwnersOnCuda));
-    kLaunch<kernels::EmbedBackward>(device, Width::OfEach(owners * width), dtable.data(), dy.data(),
+    kLaunch<kernels::EmbedBackward>(device, Width::OfCells(owners, width), dtable.data(), dy.data(),
                                     ArrayView(indices).data, wide, count, width, owners,
                                     indices.Live());
   });
@@ -71,7 +72,7 @@ Tensor Softmax(const Tensor& x) {
   RequireFloats("Softmax", {&x});
   Require(AxisOf("Softmax", x, -1) > 0 || !x.padded(),
           "Softmax would sum over the padding of a batch; do without buckets");
-  return ScaledSoftmax(x, 1, /*causal=*/false);
+  return SoftmaxOfRows(x, /*causal=*/false);
 }
 
 Tensor CausalAttention(const Tensor& queries, const Tensor& keys, const Tensor& values,
@@ -90,7 +91,7 @@ Tensor CausalAttention(const Tensor& queries, const Tensor& keys, const Tensor& 
   const Tensor q = by_head(queries);
   const Tensor scores = BatchedProduct(q, by_head(keys), /*b_transposed=*/true);
   const Tensor weights =
-      ScaledSoftmax(scores, 1 / std::sqrt(static_cast<float>(depth)), /*causal=*/true);
+      SoftmaxOfRows(scores / std::sqrt(static_cast<float>(depth)), /*causal=*/true);
   return Permute(BatchedProduct(weights, by_head(values), /*b_transposed=*/false), {0, 2, 1, 3})
       .Reshape(shape);
 }

@@ -3,7 +3,7 @@
 #include <cuda_fp16.h>
 
 #include "raw_kernels.h"
-#include "stepgraph/internal/ops/cuda_threads.cuh"
+#include "stepgraph/internal/ops/cuda_kernel.cuh"
 #include "toy_kernels.h"
 
 STEPGRAPH_CUDA_KERNEL(AddConstant, 4);

@@ -1,119 +1,162 @@
 #pragma once
 
+#include <cfloat>
+#include <climits>
 #include <cstdint>
-#include <tuple>
 #include <type_traits>
 
 #include "stepgraph/cuda/kernel.cuh"
-#include "stepgraph/cuda/launch.h"
-#include "stepgraph/internal/ops/kernel.h"
+#include "stepgraph/internal/ops/cuda_lanes.cuh"
+#include "stepgraph/internal/ops/exponential.h"
+#include "stepgraph/internal/ops/launch_shape.h"
 
+// The loops of kernel.h on CUDA. In those over a matrix, a block's x runs along a row and its y down
+// the rows, so no thread divides to find its place. launch_shape.h says what else they rely on.
 namespace stepgraph::kernels {
 
-// Shared memory, a float for each thread of the block. Code that uses it must end with a barrier.
-static __device__ float* SharedFloats() {
-  __shared__ float floats[kBlockThreads];  // NOLINT(modernize-avoid-c-arrays)
-  return floats;
+STEPGRAPH_KERNEL unsigned ThreadInBlock() { return threadIdx.y * blockDim.x + threadIdx.x; }
+
+// Shared memory for `kCount` values. Code that uses it must end with a barrier.
+template <typename T, int kCount>
+static __device__ T* Shared() {
+  __shared__ T values[kCount];  // NOLINT(modernize-avoid-c-arrays)
+  return values;
 }
 
-// The threads that share a row of ForEachRow: one thread, or one warp.
+template <typename T>
+STEPGRAPH_KERNEL T SwapLanes(unsigned mask, T value, int flip) {
+  if constexpr (std::is_same_v<T, Pair>) {
+    return {__shfl_xor_sync(mask, value.first, flip), __shfl_xor_sync(mask, value.second, flip)};
+  } else {
+    return __shfl_xor_sync(mask, value, flip);
+  }
+}
+
+// Merges the values of `size` neighbouring threads, and gives all of them the result. `size` is a
+// power of two: at most a warp, or else the whole block.
+template <typename T>
+STEPGRAPH_KERNEL T MergeOver(unsigned size, T value, auto merge) {
+  const unsigned lanes = Lesser(size, 32U);
+  const unsigned mask = ~0U >> (32 - lanes) << (ThreadInBlock() % 32 & (0 - lanes));
+  for (unsigned flip = lanes / 2; flip > 0; flip /= 2) {
+    value = merge(value, SwapLanes(mask, value, static_cast<int>(flip)));
+  }
+  if (size <= 32) return value;
+  T* of_warps = Shared<T, kBlockThreads / 32>();
+  if (ThreadInBlock() % 32 == 0) of_warps[ThreadInBlock() / 32] = value;
+  __syncthreads();
+  value = of_warps[0];
+  for (unsigned warp = 1; warp < size / 32; ++warp) value = merge(value, of_warps[warp]);
+  __syncthreads();
+  return value;
+}
+
+// This thread's view of a row of n elements, which the blocks along the grid's y share.
+STEPGRAPH_KERNEL CudaCells CellsOfRow(Index n) {
+  return {n, blockIdx.y * blockDim.x + threadIdx.x, gridDim.y * blockDim.x};
+}
+
+// The threads that share a row of ForEachRow. See Rows for a team of several blocks.
 class CudaTeam {
  public:
-  STEPGRAPH_KERNEL explicit CudaTeam(int size)
-      : size_(size), lane_(static_cast<int>(threadIdx.x) & (size - 1)) {}
+  STEPGRAPH_KERNEL CudaTeam(const Rows& rows, Index row)
+      : partial_(rows.partial), slot_(row * Rows::kMostReductions), known_(slot_ + rows.pass),
+        writes_(rows.pass == Rows::kMostReductions) {}
 
-  STEPGRAPH_KERNEL bool leader() const { return lane_ == 0; }
+  STEPGRAPH_KERNEL bool leader() const { return writes_ && CellsOfRow(0).lane == 0; }
 
-  // Element i always goes to the same thread, so a later loop may read what an earlier one wrote.
-  STEPGRAPH_KERNEL void For(Index n, auto f) const {
-    for (Index i = lane_; i < n; i += size_) f(i);
+  STEPGRAPH_KERNEL void Map(Index n, auto f, auto*... arrays) const {
+    if (writes_) CellsOfRow(n).Map(f, arrays...);
   }
 
-  STEPGRAPH_KERNEL float Sum(Index n, auto f) const {
-    float sum = 0;
-    For(n, [&](Index i) { sum += f(i); });
-    for (int flip = size_ / 2; flip > 0; flip /= 2) sum += __shfl_xor_sync(~0U, sum, flip);
-    return sum;
+  STEPGRAPH_KERNEL auto Sum(Index n, auto f, auto*... arrays) {
+    using T = decltype(f(n, *arrays...));
+    return Reduce(n, T{}, [](T a, T b) { return a + b; }, f, arrays...);
   }
 
-  STEPGRAPH_KERNEL float Max(Index n, auto f) const {
-    float most = -INFINITY;
-    For(n, [&](Index i) { most = fmaxf(most, f(i)); });
-    for (int flip = size_ / 2; flip > 0; flip /= 2) {
-      most = fmaxf(most, __shfl_xor_sync(~0U, most, flip));
-    }
-    return most;
+  STEPGRAPH_KERNEL std::int32_t Max(Index n, auto f, auto*... arrays) {
+    const auto greater = [](std::int32_t a, std::int32_t b) { return Greater(a, b); };
+    return Reduce(n, INT_MIN, greater, f, arrays...);
+  }
+
+  // The largest element, and the sum of exp(x[i] - largest). It reads the row once, since a long
+  // one would have left the cache by a second pass.
+  STEPGRAPH_KERNEL Pair SumOfExps(Index n, const float* x) {
+    const auto merge = [](Pair a, Pair b) {
+      const float shrink = ExpOf(-fabsf(a.first - b.first));
+      return a.first > b.first ? Pair{a.first, a.second + b.second * shrink}
+                               : Pair{b.first, b.second + a.second * shrink};
+    };
+    return Reduce(n, Pair{-FLT_MAX, 0}, merge, [](Index, float value) { return Pair{value, 1}; }, x);
   }
 
  private:
-  int size_;
-  int lane_;
+  template <typename T>
+  STEPGRAPH_KERNEL T Reduce(Index n, T value, auto merge, auto f, auto*... arrays) {
+    const Index slot = slot_++;
+    if (slot > known_) return value;
+    const bool of_blocks = gridDim.y > 1;
+    if (of_blocks && slot < known_) {
+      for (unsigned block = threadIdx.x; block < gridDim.y; block += blockDim.x) {
+        value = merge(value, *reinterpret_cast<const T*>(partial_ + slot * gridDim.y + block));
+      }
+    } else {
+      const auto fold = [&](Index i, auto... elements) { value = merge(value, f(i, elements...)); };
+      CellsOfRow(n).Map<sizeof...(arrays) <= 1 ? 4 : 2>(fold, arrays...);
+    }
+    value = MergeOver(blockDim.x, value, merge);
+    if (of_blocks && slot == known_ && threadIdx.x == 0) {
+      *reinterpret_cast<T*>(partial_ + slot * gridDim.y + blockIdx.y) = value;
+    }
+    return value;
+  }
+
+  Pair* partial_;
+  Index slot_;   // Of the next reduction.
+  Index known_;  // Earlier passes have filled the slots before this one.
+  bool writes_;
 };
 
-// This thread's one column of a row.
-struct CudaCell {
-  STEPGRAPH_KERNEL void For(auto f) const { f(column); }
-  Index column;
-};
-
-// See kernel.h. Every thread of the grid must make the same calls.
+// Every thread of the grid must make the same calls.
 struct CudaThreads {
-  STEPGRAPH_KERNEL static bool leader() { return cuda::ThreadIndex() == 0; }
+  STEPGRAPH_KERNEL static bool leader() { return blockIdx.x == 0 && blockIdx.y == 0 && ThreadInBlock() == 0; }
 
-  // This is enough in a grid of one block, or between SumColumns calls over the same tiles.
   STEPGRAPH_KERNEL static void Barrier() { __syncthreads(); }
 
   STEPGRAPH_KERNEL static void ForEach(Index n, auto f) {
-    for (Index i = cuda::ThreadIndex(); i < n; i += cuda::ThreadCount()) f(i);
+    const CudaCells all = WholeGrid(n);
+    for (Index i = all.lane; i < n; i += all.lanes) f(i);
   }
 
-  template <typename... Floats>
-  STEPGRAPH_KERNEL static void Map(Index n, auto f, Floats*... arrays) {
-    const bool aligned = (reinterpret_cast<std::uintptr_t>(arrays) | ...) % sizeof(float4) == 0;
-    const Index quads = aligned ? n / 4 : 0;
-    ForEach(quads, [&](Index quad) { MapQuad(quad * 4, f, Quad<Floats>(arrays + quad * 4)...); });
-    ForEach(n - quads * 4, [&](Index i) { f(quads * 4 + i, arrays[quads * 4 + i]...); });
+  STEPGRAPH_KERNEL static void Map(Index n, auto f, auto*... arrays) {
+    WholeGrid(n).Map(f, arrays...);
   }
 
-  STEPGRAPH_KERNEL static void ForEachRow(Index rows, Index length, auto f) {
-    const int shift = length > kShortRow ? 5 : 0;
-    const CudaTeam team(1 << shift);
-    for (Index row = cuda::ThreadIndex() >> shift; row < rows;
-         row += cuda::ThreadCount() >> shift) {
-      f(row, team);
-    }
-  }
+  STEPGRAPH_KERNEL static void InPacks(Index n, auto f) { WholeGrid(n).InPacks(f); }
 
   STEPGRAPH_KERNEL static void ForEachCell(Index rows, Index columns, auto f) {
-    ForEach(rows * columns, [&](Index i) { f(i / columns, CudaCell{i % columns}); });
+    Down(rows, [&](Index row) { f(row, CellsOfRow(columns)); });
   }
 
-  // A block takes a tile: up to 32 neighbouring columns of one part, so that its reads coalesce.
-  STEPGRAPH_KERNEL static void SumColumns(Index rows, Index columns, Index parts, auto value,
-                                          auto store) {
-    unsigned width = 1;
-    while (width < 32 && width < columns) width *= 2;
-    const Index length = parts > 0 ? (rows + parts - 1) / parts : 0;
-    const Index tiles = (columns + 31) / 32;
-    for (Index tile = blockIdx.x; tile < parts * tiles; tile += gridDim.x) {
-      const Index part = tile / tiles;
-      const Index column = tile % tiles * 32 + threadIdx.x % width;
-      float sum = 0;
-      const Index end = (part + 1) * length < rows ? (part + 1) * length : rows;
-      for (Index row = part * length + threadIdx.x / width; row < end && column < columns;
-           row += kBlockThreads / width) {
-        sum += value(row, column);
-      }
-      sum = SumOverBlock(sum, width);
-      if (threadIdx.x < width && column < columns) store(part, column, sum);
+  STEPGRAPH_KERNEL static void ForEachRow(Rows rows, auto f) {
+    Down(rows.count, [&](Index row) { f(row, CudaTeam(rows, row)); });
+  }
+
+  STEPGRAPH_KERNEL static void SumColumns(Columns all, auto value, auto store, auto*... arrays) {
+    if (all.columns % 4 == 0 && IsAlignedFor<Pack<float, 4>>(arrays...)) {
+      SumTiles<4>(all, value, store, arrays...);
+    } else {
+      SumTiles<1>(all, value, store, arrays...);
     }
   }
 
   // Every block computes the whole sum, so keep n small.
-  STEPGRAPH_KERNEL static float SumAll(Index n, auto f) {
-    float sum = 0;
-    for (Index i = threadIdx.x; i < n; i += kBlockThreads) sum += f(i);
-    return SumOverBlock(sum, 1);
+  STEPGRAPH_KERNEL static auto SumAll(Index n, auto f) {
+    using T = decltype(f(n));
+    const unsigned size = blockDim.x * blockDim.y;
+    T sum{};
+    for (Index i = ThreadInBlock(); i < n; i += size) sum = sum + f(i);
+    return MergeOver(size, sum, [](T a, T b) { return a + b; });
   }
 
   STEPGRAPH_KERNEL static Words Bits(Random random, Index block) {
@@ -127,7 +170,7 @@ struct CudaThreads {
     const Index next = *static_cast<volatile Index*>(count) + 1;
     __threadfence();
     __syncthreads();
-    if (threadIdx.x == 0 && atomicAdd(arrivals, 1U) == gridDim.x - 1) {
+    if (ThreadInBlock() == 0 && atomicAdd(arrivals, 1U) == gridDim.x - 1) {
       __threadfence();
       *arrivals = 0;
       *count = next;
@@ -136,94 +179,51 @@ struct CudaThreads {
   }
 
  private:
-  // Four elements in registers. The compiler drops the load of an array that is only written.
-  template <typename Float>
-  struct Quad {
-    STEPGRAPH_KERNEL explicit Quad(Float* address)
-        : address(address), value(*reinterpret_cast<const float4*>(address)) {}
-    STEPGRAPH_KERNEL void Store() const {
-      if constexpr (!std::is_const_v<Float>) *reinterpret_cast<float4*>(address) = value;
-    }
-    Float* address;
-    float4 value;
-  };
-
-  template <typename... Quads>
-  STEPGRAPH_KERNEL static void MapQuad(Index first, auto f, Quads... quads) {
-    f(first, quads.value.x...);
-    f(first + 1, quads.value.y...);
-    f(first + 2, quads.value.z...);
-    f(first + 3, quads.value.w...);
-    (quads.Store(), ...);
+  STEPGRAPH_KERNEL static CudaCells WholeGrid(Index n) {
+    const Index size = blockDim.x * blockDim.y;
+    return {n, blockIdx.x * size + ThreadInBlock(), gridDim.x * size};
   }
 
-  // Sums over the threads whose indices are equal modulo `width`, a power of two up to 32.
-  STEPGRAPH_KERNEL static float SumOverBlock(float sum, unsigned width) {
-    for (unsigned flip = 16; flip >= width; flip /= 2) {
-      sum += __shfl_xor_sync(~0U, sum, static_cast<int>(flip));
+  STEPGRAPH_KERNEL static void Down(Index rows, auto f) {
+    const Index step = Index{gridDim.x} * blockDim.y;
+#pragma unroll 1
+    for (Index row = Index{blockIdx.x} * blockDim.y + threadIdx.y; row < rows; row += step) f(row);
+  }
+
+  // A block takes a tile: neighbouring columns of one part, `kCount` to a thread.
+  template <int kCount>
+  STEPGRAPH_KERNEL static void SumTiles(Columns all, auto value, auto store, auto*... arrays) {
+    using T = decltype(value(0, 0, 0, *arrays...));
+    T* shared = Shared<T, 4 * kBlockThreads>() + ThreadInBlock();
+    const Index tiles = DivideUp(all.columns, kCount * blockDim.x);
+    for (Index tile = blockIdx.x; tile < all.groups * all.parts * tiles; tile += gridDim.x) {
+      const Index part = tile / tiles;
+      const CudaLanes<kCount, true> lanes{(tile % tiles * blockDim.x + threadIdx.x) * kCount};
+      const bool inside = lanes.first < all.columns;
+      const Index top = all.Top(part);
+      const Index bottom = inside ? top + all.Height(part) : 0;
+      auto sums = lanes.Repeat(T{});
+#pragma unroll 2
+      for (Index row = top + threadIdx.y; row < bottom; row += blockDim.y) {
+        const auto add = [&](Index column, auto&... elements) {
+          T& sum = sums[static_cast<int>(column - lanes.first)];
+          sum = sum + value(part, row, column, elements...);
+        };
+        lanes.Map(add, arrays + row * all.columns...);
+      }
+      // The lower half of the rows of threads hands its sums to the upper, until one row is left.
+      for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
+        if (threadIdx.y >= half && threadIdx.y < 2 * half) {
+          lanes.Each([&](int i) { shared[i * kBlockThreads] = sums[i]; });
+        }
+        __syncthreads();
+        if (threadIdx.y >= half) continue;
+        lanes.Each([&](int i) { sums[i] = sums[i] + shared[i * kBlockThreads + half * blockDim.x]; });
+      }
+      if (threadIdx.y == 0 && inside) lanes.Each([&](int i) { store(part, lanes.first + i, sums[i]); });
+      __syncthreads();
     }
-    float* shared = SharedFloats();
-    shared[threadIdx.x] = sum;
-    __syncthreads();
-    sum = 0;
-    for (unsigned i = threadIdx.x % width; i < kBlockThreads; i += 32) sum += shared[i];
-    __syncthreads();
-    return sum;
   }
 };
 
-// This launch bound allows 80 registers a thread. Without it, ptxas spills to reach 32 or 40.
-inline constexpr int kBlocksPerSm = 3;
-
-template <typename... Params>
-std::tuple<Params...> ParametersOf(void (*run)(CudaThreads, Params...));
-template <typename Kernel, int kIndex>
-using ParameterOf =
-    std::tuple_element_t<kIndex, decltype(ParametersOf(Kernel::template Run<CudaThreads>))>;
-
-template <typename Kernel>
-auto GlobalFunction();  // STEPGRAPH_CUDA_KERNEL specialises it.
-
-template <typename Kernel>
-void OnCuda<Kernel>::Launch(const Stream& stream, const char* name, Width width, void** arguments) {
-  const cuda::CurrentDevice current(stream);
-  cuda::Check(
-      internal::LaunchKernel(GlobalFunction<Kernel>(), static_cast<unsigned>(width.blocks()),
-                             kBlockThreads, arguments, cuda::Native(stream)),
-      name);
-}
-
 }  // namespace stepgraph::kernels
-
-namespace sg_kernels = stepgraph::kernels;
-
-// Defines the __global__ function of kernels::Kernel, whose Run has `count` parameters after
-// `threads`. Use it outside any namespace. Profilers and the audit read the function's symbol, so
-// it is not a template, whose name would carry arguments. The LIST macros stand in for a pack.
-#define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                                    \
-  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm) \
-      Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                             \
-    sg_kernels::Kernel::Run(sg_kernels::CudaThreads(),                                          \
-                            STEPGRAPH_LIST_##count(STEPGRAPH_ARGUMENT, Kernel));                \
-  }                                                                                             \
-  template <>                                                                                   \
-  auto sg_kernels::GlobalFunction<sg_kernels::Kernel>() {                                       \
-    return ::Kernel;                                                                            \
-  }                                                                                             \
-  template struct sg_kernels::OnCuda<sg_kernels::Kernel>
-
-#define STEPGRAPH_PARAMETER(Kernel, i) sg_kernels::ParameterOf<sg_kernels::Kernel, i> p##i
-#define STEPGRAPH_ARGUMENT(Kernel, i) p##i
-#define STEPGRAPH_LIST_1(f, Kernel) f(Kernel, 0)
-#define STEPGRAPH_LIST_2(f, Kernel) STEPGRAPH_LIST_1(f, Kernel), f(Kernel, 1)
-#define STEPGRAPH_LIST_3(f, Kernel) STEPGRAPH_LIST_2(f, Kernel), f(Kernel, 2)
-#define STEPGRAPH_LIST_4(f, Kernel) STEPGRAPH_LIST_3(f, Kernel), f(Kernel, 3)
-#define STEPGRAPH_LIST_5(f, Kernel) STEPGRAPH_LIST_4(f, Kernel), f(Kernel, 4)
-#define STEPGRAPH_LIST_6(f, Kernel) STEPGRAPH_LIST_5(f, Kernel), f(Kernel, 5)
-#define STEPGRAPH_LIST_7(f, Kernel) STEPGRAPH_LIST_6(f, Kernel), f(Kernel, 6)
-#define STEPGRAPH_LIST_8(f, Kernel) STEPGRAPH_LIST_7(f, Kernel), f(Kernel, 7)
-#define STEPGRAPH_LIST_9(f, Kernel) STEPGRAPH_LIST_8(f, Kernel), f(Kernel, 8)
-#define STEPGRAPH_LIST_10(f, Kernel) STEPGRAPH_LIST_9(f, Kernel), f(Kernel, 9)
-#define STEPGRAPH_LIST_11(f, Kernel) STEPGRAPH_LIST_10(f, Kernel), f(Kernel, 10)
-#define STEPGRAPH_LIST_12(f, Kernel) STEPGRAPH_LIST_11(f, Kernel), f(Kernel, 11)
-#define STEPGRAPH_LIST_13(f, Kernel) STEPGRAPH_LIST_12(f, Kernel), f(Kernel, 12)

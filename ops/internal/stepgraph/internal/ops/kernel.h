@@ -18,24 +18,35 @@
 // kLaunch<Scale> (launch.h) queues it, and a line in cuda/portable.cu compiles it for CUDA. Reports
 // and profilers show the struct's name. Pass settings that may change as plain numbers or pointers,
 // so that the audit can name the one that did. Run is called once on the CPU, but by every thread
-// on CUDA, so it writes memory only in these loops or where threads.leader() is true:
+// on CUDA, so it writes memory only in these loops or where threads.leader() is true. The launch
+// names the Width that goes with its loop.
 //
 //   ForEach(n, f)                  Calls f(i) for each i below n.
-//   Map(n, f, arrays...)           Calls f(i, arrays[i]...), with vector loads and stores.
-//   ForEachRow(rows, length, f)    Calls f(row, team). A team is the threads that share the row,
-//                                  and has For(n, g), Sum(n, g), Max(n, g) and leader().
-//   ForEachCell(rows, columns, f)  Calls f(row, cells), in which cells.For(g) calls g(column). The
-//                                  rest of f runs once a row on the CPU, but once a cell on CUDA.
-//   SumColumns(rows, columns, parts, value, store)
-//                                  Cuts the rows into parts, and calls store(part, column, sum)
-//                                  with the sum of value(row, column) over each part.
+//   Map(n, f, arrays...)           Calls f(i, arrays[i]...).
+//   InPacks(n, f)                  Calls f(lanes) for groups of neighbouring elements.
+//   ForEachCell(rows, columns, f)  Calls f(row, cells), where cells has Map(f, arrays...) and
+//                                  InPacks(f). The rest of f may run many times for one row.
+//   ForEachRow(rows, f)            Calls f(row, team). The team shares the row, and has leader(),
+//                                  Map(n, f, arrays...), likewise Sum and Max, and SumOfExps(n, x).
+//   SumColumns(columns, value, store, arrays...)
+//                                  Calls store(part, column, sum) with each part's sum of
+//                                  value(part, row, column, elements of the arrays...).
 //   SumAll(n, f)                   Returns the sum of f(i) to every thread.
 //   Bits(random, block)            Returns the random words of four consecutive elements.
 //   Advance(count, arrivals)       Adds one to *count, and returns the result to every thread.
 //   Barrier()                      Lets the threads of a CUDA block see each other's writes.
 //
+// The arrays that a loop is given move as vectors, and are written back unless they are const. A
+// sum is of floats or Pairs. Lanes are for values that stay in registers over an inner loop: they
+// have Load(row), Store(row, pack), Repeat(value), Each(f), Map(f, arrays...) and the index
+// `first`.
+//
 // Every sum has a fixed order, so results repeat. A LiveCount, usually named `unpadded`, says how
 // much of a padded batch is real. It is read on the device, so one graph serves a whole bucket.
+//
+// Where these loops are too slow, the struct also declares a body for one back end, with the same
+// arguments: OnCpu(...) in cpu/, or OnCuda(Device, ...) in cuda/, which makes its own launches. Run
+// stays as the reference that the tests hold those against.
 
 #ifdef __CUDACC__
 #define STEPGRAPH_KERNEL __device__ __forceinline__
@@ -47,13 +58,32 @@ namespace stepgraph::kernels {
 
 using Index = std::int64_t;
 
-inline constexpr Index kBlockThreads = 256;
-inline constexpr Index kMaxBlocks = 4096;
-// On CUDA, the team of a row longer than this is a warp. That of any other is one thread.
-inline constexpr Index kShortRow = 32;
+template <typename T>
+STEPGRAPH_HOST_DEVICE constexpr T Lesser(T a, T b) {
+  return b < a ? b : a;
+}
+template <typename T>
+STEPGRAPH_HOST_DEVICE constexpr T Greater(T a, T b) {
+  return b > a ? b : a;
+}
+STEPGRAPH_HOST_DEVICE constexpr Index DivideUp(Index n, Index by) { return (n + by - 1) / by; }
 
-struct Words {
-  std::uint32_t at[4];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
+// Neighbouring elements, in registers.
+template <typename T, int kCount>
+struct alignas(Lesser<std::size_t>(sizeof(T) * kCount, 16)) Pack {
+  STEPGRAPH_KERNEL T& operator[](int i) { return at[i]; }
+  STEPGRAPH_KERNEL T operator[](int i) const { return at[i]; }
+  T at[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
+};
+
+using Words = Pack<std::uint32_t, 4>;
+
+// Two sums that are taken in one pass.
+struct Pair {
+  STEPGRAPH_KERNEL Pair operator+(Pair other) const {
+    return {first + other.first, second + other.second};
+  }
+  float first, second;
 };
 
 // Labels or indices: int64 if `wide`, and otherwise int32.
@@ -66,29 +96,52 @@ struct Integers {
   bool wide;
 };
 
-// How many CUDA threads a kernel can use. Any number gives the right result.
-struct Width {
-  static Width OfEach(Index n) { return {n}; }
-  static Width OfMap(Index n) { return {(n + 3) / 4}; }
-  static Width OfRows(Index rows, Index length) { return {length > kShortRow ? rows * 32 : rows}; }
-  static Width OfColumns(Index columns, Index parts) {
-    return {parts * ((columns + 31) / 32) * kBlockThreads};
-  }
-  static Width OneBlock() { return {kBlockThreads}; }
+// What ForEachRow goes over. If the rows are few and long, LaunchOnRows gives each to several CUDA
+// blocks. Those cannot wait for each other, so the kernel is launched once for each reduction of a
+// row, and then a last time to write. A pass leaves its blocks' results in `partial`.
+struct Rows {
+  static constexpr Index kMostReductions = 2;
 
-  Index blocks() const {
-    const Index wanted = (threads + kBlockThreads - 1) / kBlockThreads;
-    return wanted < 1 ? 1 : (wanted < kMaxBlocks ? wanted : kMaxBlocks);
-  }
-
-  Index threads;
+  Index count, length;
+  Pair* partial = nullptr;  // [count, kMostReductions, blocks of a row]
+  Index pass = kMostReductions;
 };
 
-// Into how many parts to cut a long sum, which run side by side and are added up afterwards.
-inline Index PartsFor(Index rows) {
-  const Index parts = rows / 256;
-  return parts < 1 ? 1 : (parts < 256 ? parts : 256);
-}
+// What SumColumns goes over: `groups` matrices of [rows, columns], each cut into `parts` by rows.
+struct Columns {
+  STEPGRAPH_HOST_DEVICE Index PartLength() const { return DivideUp(rows, parts); }
+  // Parts are numbered through all groups. The last ones of a group may be short, or empty.
+  STEPGRAPH_KERNEL Index Top(Index part) const {
+    if (parts == 1) return part * rows;
+    return part / parts * rows + Lesser(part % parts * PartLength(), rows);
+  }
+  STEPGRAPH_KERNEL Index Height(Index part) const {
+    if (parts == 1) return rows;
+    return Greater<Index>(0, Lesser(PartLength(), rows - part % parts * PartLength()));
+  }
+
+  Index rows, columns, parts;
+  Index groups = 1;
+};
+
+// Which loop a kernel runs, and over how much. cuda/launch_shape.cc makes a grid of it.
+struct Width {
+  enum class Loop : std::uint8_t { kEach, kCells, kRows, kRowsInOneBlock, kColumns };
+
+  static Width OfEach(Index n) { return {Loop::kEach, 1, n}; }
+  static Width OfMap(Index n) { return OfEach(DivideUp(n, 4)); }  // For InPacks too.
+  static Width OfCells(Index rows, Index columns) { return {Loop::kCells, rows, columns}; }
+  static Width OfRows(Index rows, Index length) { return {Loop::kRows, rows, length}; }
+  static Width OfColumns(const Columns& all) {
+    return {Loop::kColumns, all.PartLength(), all.columns, all.groups * all.parts};
+  }
+  // Any loop but SumColumns may run in it, ForEachRow with rows of `length`.
+  static Width OneBlock(Index length = 1) { return {Loop::kRowsInOneBlock, 1, length}; }
+
+  Loop loop;
+  Index rows, columns;
+  Index parts = 1;
+};
 
 // Queues a kernel on a CUDA stream, given the address of each argument. STEPGRAPH_CUDA_KERNEL
 // instantiates it, so host code can launch a kernel without being compiled by nvcc.

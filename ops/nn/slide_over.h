@@ -22,6 +22,9 @@ inline kernels::SlidingWindow SlideOver(const char* op, const Tensor& x, std::in
               shape[2] > 0,
           "%s: a window of %d by %d does not fit an image of %d by %d", op, rows, columns, shape[1],
           shape[2]);
+  constexpr std::int64_t kLongestSide = 1 << 24;  // So that a Divisor is exact.
+  Require(shape[1] <= kLongestSide && shape[2] <= kLongestSide,
+          "%s: an image of %d by %d has a side over 2^24", op, shape[1], shape[2]);
   const std::int64_t out_height = (shape[1] + 2 * padding - rows) / stride + 1;
   const std::int64_t out_width = (shape[2] + 2 * padding - columns) / stride + 1;
   return {shape[0], shape[1], shape[2], shape[3],   rows,
