@@ -5,14 +5,18 @@ ops_internal_dep = declare_dependency(include_directories: [ops_inc, 'internal']
 ops_link_deps = [cpp.find_library('dnnl', has_headers: 'dnnl.h'), dependency('openmp', language: 'cpp')]
 
 # The simulator builds the kernels again with the host compiler, and links the same host code.
-ops_kernels = with_cuda ? files('cuda/portable.cu') : []
+ops_kernels = with_cuda ? files('cuda/kernels.cu') : []
 ops_kernels_dep = declare_dependency(include_directories: '.', dependencies: ops_internal_dep)
 ops_host = static_library(
   'ops-host',
+  'cpu/attention.cc',
+  'cpu/embedding.cc',
+  'cpu/gemm.cc',
   'cpu/onednn_convolution.cc',
-  'cpu/onednn_gemm.cc',
+  'cpu/product.cc',
   'cpu/thread_pool.cc',
   'cpu/vectorised.cc',
+  'nn/attention.cc',
   'nn/bias_relu.cc',
   'nn/convolution.cc',
   'nn/elementwise.cc',

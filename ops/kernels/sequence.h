@@ -20,39 +20,38 @@ struct Embed {
   }
 };
 
-// Adds to the table's gradient in the tokens' order, without atomics. Row i of the table belongs to
-// owner i % owners, which scans all tokens for those of its rows. `owners` is a power of two.
+// Adds each token's row of dy to its row of the table's gradient.
 struct EmbedBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* dtable, const float* dy,
-                                   const void* index_data, bool wide, Index count, Index width,
-                                   Index owners, LiveCount unpadded) {
+                                   const void* index_data, bool wide, Index /*tokens*/, Index count,
+                                   Index width, LiveCount unpadded) {
     const Integers indices{index_data, wide};
-    const Index tokens = unpadded.Load();
-    threads.ForEachCell(owners, width, [=](Index owner, auto cells) {
-      for (Index token = 0; token < tokens; ++token) {
+    const Index real = unpadded.Load();
+    threads.ForEach(width, [=](Index i) {
+      for (Index token = 0; token < real; ++token) {
         const Index index = indices[token];
-        if ((index & (owners - 1)) != owner || index < 0 || index >= count) continue;
-        cells.Map([](Index, float& sum, float g) { sum += g; }, dtable + index * width,
-                  dy + token * width);
+        if (index >= 0 && index < count) dtable[index * width + i] += dy[token * width + i];
       }
     });
   }
+
+  static void OnCpu(float* dtable, const float* dy, const void* index_data, bool wide, Index tokens,
+                    Index count, Index width, LiveCount unpadded);
+  static void OnCuda(Device device, float* dtable, const float* dy, const void* index_data,
+                     bool wide, Index tokens, Index count, Index width, LiveCount unpadded);
 };
 
-// The softmax of each row. If `causal`, the rows are those
-// of square matrices, and the result is zero to the right of the diagonal.
 struct Softmax {
   static constexpr Index kReductions = 1;
   static constexpr Index kArrays = 2;
 
-  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, bool causal, Rows rows) {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, Rows rows) {
     const Index n = rows.length;
     threads.ForEachRow(rows, [=](Index row, auto team) {
-      const Index seen = causal ? row % n + 1 : n;
-      const Pair exps = team.SumOfExps(seen, x + row * n);
+      const Pair exps = team.SumOfExps(n, x + row * n);
       const float inverse = 1 / exps.second;
-      const auto each = [=](Index i, float& out, float in) {
-        out = i < seen ? ExpOf(in - exps.first) * inverse : 0;
+      const auto each = [=](Index, float& out, float in) {
+        out = ExpOf(in - exps.first) * inverse;
       };
       team.Map(n, each, y + row * n, x + row * n);
     });

@@ -20,11 +20,7 @@ struct Block {
         down(parameters, name + ".down", 4 * width, width) {}
 
   sg::Tensor operator()(sg::Tensor x, std::int64_t heads) const {
-    const std::int64_t width = x.shape()[-1];
-    const sg::Tensor all = qkv(norm1(x));
-    const sg::Tensor queries = Slice(all, -1, 0, width);
-    const sg::Tensor keys = Slice(all, -1, width, 2 * width);
-    x = x + proj(CausalAttention(queries, keys, Slice(all, -1, 2 * width, 3 * width), heads));
+    x = x + proj(CausalAttention(qkv(norm1(x)), heads));
     return x + down(Gelu(up(norm2(x))));
   }
 

@@ -4,6 +4,7 @@
 
 #include "cache_testing.h"
 #include "op_cases.h"
+#include "stepgraph/internal/ops/vectorised.h"
 #include "stepgraph/ops/autodiff.h"
 #include "stepgraph/ops/parameters.h"
 
@@ -182,10 +183,25 @@ TEST_P(OpTest, IsRightAndReplaysExactly) {
   }
 }
 
-TEST_P(CudaOpTest, AgreesWithTheCpu) {
-  const Values here = harness.Run(harness.values);
-  const Values on_cpu = Harness(op, FreshDevice(Backend::kCpu)).Run(harness.values);
-  for (std::size_t i = 0; i < here.size(); ++i) ExpectClose(here[i], on_cpu[i], 2e-5F);
+Values RunOnCpuWith(const OpCase& op, kernels::CpuCode code) {
+  kernels::LimitCpuCode(code);
+  Harness harness(op, FreshDevice(Backend::kCpu));
+  Values values = harness.Run(harness.values);
+  kernels::LimitCpuCode(kernels::CpuCode::kAvx512);
+  return values;
+}
+
+// On the CPU, also with the code for processors that have narrower vectors.
+TEST_P(OpTest, AgreesWithTheReferenceBodies) {
+  std::vector<Values> results = {harness.Run(harness.values)};
+  if (std::get<1>(GetParam()) == Backend::kCpu) {
+    results.push_back(RunOnCpuWith(op, kernels::CpuCode::kAvx2));
+    results.push_back(RunOnCpuWith(op, kernels::CpuCode::kPlain));
+  }
+  const Values reference = RunOnCpuWith(op, kernels::CpuCode::kReference);
+  for (const Values& tuned : results) {
+    for (std::size_t i = 0; i < tuned.size(); ++i) ExpectClose(tuned[i], reference[i], 2e-5F);
+  }
 }
 
 // No case is large enough to reach the real limit on a grid.

@@ -49,6 +49,17 @@ OpCase Attention(const std::string& name, const Shape& shape, std::int64_t heads
   return op;
 }
 
+OpCase SoftmaxCase(const std::string& name, std::int64_t rows, std::int64_t n) {
+  return {"softmax_" + name,
+          {{rows, n}},
+          [](auto& x, auto&) { return Softmax(x[0] + 100); },
+          [=](auto& x, auto&, std::int64_t i) {
+            double total = 0;
+            for (std::int64_t k = i - i % n; k < i - i % n + n; ++k) total += std::exp(x[0][k]);
+            return std::exp(x[0][i]) / total;
+          }};
+}
+
 // Each operand has one matrix, or one for each of the result's.
 OpCase Product(const std::string& name, const Shape& a, const Shape& b,
                std::size_t batched_inputs) {
@@ -74,17 +85,28 @@ const OpCases kSequenceCases([]() -> std::vector<OpCase> {
   return {
       Lookup("repeats", 3, 5, {4, 6}),
       Lookup("large", 300, 2, {90}),
+      Lookup("wide", 7, 300, {3, 5}),
+      Lookup("one_row", 1, 1, {700}),
       Attention("one", {1, 1, 1}, 1),
       Attention("odd", {2, 5, 6}, 2),
       Attention("long", {1, 37, 3}, 3),
-      {"softmax",
-       {{3, 41}},
-       [](auto& x, auto&) { return Softmax(x[0] + 100); },
-       [](auto& x, auto&, std::int64_t i) {
-         double total = 0;
-         for (std::int64_t k = 0; k < 41; ++k) total += std::exp(x[0][i - i % 41 + k]);
-         return std::exp(x[0][i]) / total;
+      Attention("several_tiles", {1, 131, 8}, 2),
+      Attention("deep", {2, 3, 71}, 1),
+      Attention("empty", {2, 0, 4}, 2),
+      {"attention_together",
+       {{2, 9, 36}},
+       [](auto& x, auto&) {
+         const auto third = [&](int i) { return Slice(x[0], -1, 12 * i, 12 * i + 12); };
+         return 2 * CausalAttention(x[0], 3) - CausalAttention(third(0), third(1), third(2), 3);
+       },
+       [](auto& x, auto& indices, std::int64_t i) {
+         OpCase::Values thirds(3);
+         for (std::size_t k = 0; k < x[0].size(); ++k) thirds[k / 12 % 3].push_back(x[0][k]);
+         return Attention("", {2, 9, 12}, 3).expected(thirds, indices, i);
        }},
+      SoftmaxCase("short", 70, 3),
+      SoftmaxCase("odd", 3, 41),
+      SoftmaxCase("long", 2, 1501),
       Product("plain", {3, 5}, {5, 7}, 1),
       Product("shared_right", {2, 3, 4}, {4, 1}, 1),
       Product("batched", {3, 2, 3, 5}, {3, 2, 5, 4}, 2),

@@ -60,9 +60,9 @@ TEST(ThreadPool, ProductsAreRightHoweverTheyAreCut) {
   };
   for (int trial = 0; trial < 60; ++trial) {
     SetCpuThreads(static_cast<int>(pick({2, 3, 4, 6})));
-    Gemm g{.m = pick({1, 3, 130, 301}),
-           .n = pick({1, 17, 200}),
-           .k = pick({1, 2, 90}),
+    Gemm g{.m = pick({1, 3, 8, 130, 301}),
+           .n = pick({1, 8, 17, 200}),
+           .k = pick({1, 2, 90, 300}),
            .add = trial % 2 == 0,
            .relu = trial % 3 == 0,
            .batches = pick({1, 1, 2})};

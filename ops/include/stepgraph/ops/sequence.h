@@ -24,9 +24,10 @@ struct Embedding {
 Tensor Softmax(const Tensor& x);
 
 // Scaled dot-product attention, in which a position sees itself and those before it. Each tensor is
-// [batch, length, width], and `heads` divides the width. It keeps a length × length matrix for each
-// head.
+// [batch, length, width], and `heads` divides the width. Its memory is linear in the length.
 Tensor CausalAttention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                        std::int64_t heads);
+// The same for [batch, length, 3 * width], as one Linear gives the three. It spares their copies.
+Tensor CausalAttention(const Tensor& together, std::int64_t heads);
 
 }  // namespace stepgraph

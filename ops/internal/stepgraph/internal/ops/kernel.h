@@ -15,7 +15,7 @@
 //     }
 //   };
 //
-// kLaunch<Scale> (launch.h) queues it, and a line in cuda/portable.cu compiles it for CUDA. Reports
+// kLaunch<Scale> (launch.h) queues it, and a line in cuda/kernels.cu compiles it for CUDA. Reports
 // and profilers show the struct's name. Pass settings that may change as plain numbers or pointers,
 // so that the audit can name the one that did. Run is called once on the CPU, but by every thread
 // on CUDA, so it writes memory only in these loops or where threads.leader() is true. The launch
@@ -124,7 +124,7 @@ struct Columns {
   Index groups = 1;
 };
 
-// Which loop a kernel runs, and over how much. cuda/launch_shape.cc makes a grid of it.
+// Which loop a kernel runs, and over how much. nn/launch_shape.cc makes a grid of it.
 struct Width {
   enum class Loop : std::uint8_t { kEach, kCells, kRows, kRowsInOneBlock, kColumns };
 

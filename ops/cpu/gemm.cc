@@ -1,11 +1,11 @@
-#include <dnnl.h>
+// Shares out matrix products among the CPU's threads.
+
+#include "stepgraph/internal/ops/gemm.h"
 
 #include <array>
-#include <stdexcept>
 
-#include "kernels/linear.h"
+#include "product.h"
 #include "stepgraph/internal/ops/cpu_threads.h"
-#include "stepgraph/internal/ops/gemm.h"
 
 namespace stepgraph {
 namespace {
@@ -35,43 +35,21 @@ Tile TileOf(const Gemm& g, Index share, Index shares) {
           edge(share % across + 1)};
 }
 
-// For k = 1, as in a weight's gradient at batch 1. oneDNN's packing alone would take longer.
-void OuterProduct(const Gemm& g, const Tile& tile) {
-  const float* b = g.b.data + tile.left;
-  const auto rows = [=, width = tile.right - tile.left](Index top, Index bottom) {
-    for (Index row = top; row < bottom; ++row) {
-      const float a = g.a.data[row];
-      float* c = g.c + row * g.n + tile.left;
-      if (g.add) {
-        kernels::Simd(width, [=](Index i) { c[i] += a * b[i]; });
-      } else {
-        kernels::Simd(width, [=](Index i) { c[i] = a * b[i]; });
-      }
-    }
-  };
-  kernels::Vectorised([=](auto /*width*/) { rows(tile.top, tile.bottom); });
-}
-
-void WithOneDnn(const Gemm& g, const Tile& tile) {
-  const auto& [a, b] = std::pair(g.a, g.b);
-  const dnnl_status_t status =
-      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', tile.bottom - tile.top,
-                 tile.right - tile.left, g.k, 1, a.data + tile.top * (a.transposed ? 1 : g.k),
-                 a.transposed ? g.m : g.k, b.data + tile.left * (b.transposed ? g.k : 1),
-                 b.transposed ? g.k : g.n, g.add ? 1 : 0, g.c + tile.top * g.n + tile.left, g.n);
-  if (status != dnnl_success) throw std::runtime_error("oneDNN could not multiply the matrices");
-}
-
-// This follows each tile's product at once, while the tile is still in the thread's cache.
-void AddBiasAndRelu(const Gemm& g, const Tile& tile) {
-  const auto rows = [=, floor = g.relu ? 0 : -INFINITY](Index top, Index bottom) {
-    for (Index row = top; row < bottom; ++row) {
-      kernels::BiasRelu::OnRow(kernels::CpuCells{0, tile.right - tile.left},
-                               g.c + row * g.n + tile.left,
-                               g.bias != nullptr ? g.bias + tile.left : nullptr, floor);
-    }
-  };
-  kernels::Vectorised([=](auto /*width*/) { rows(tile.top, tile.bottom); });
+kernels::Product ProductOf(const Gemm& g, const Tile& tile) {
+  kernels::Product::Operand a{g.a.data, g.a.transposed ? g.m : g.k, g.a.transposed};
+  kernels::Product::Operand b{g.b.data, g.b.transposed ? g.k : g.n, g.b.transposed};
+  a.data = a.At(tile.top, 0);
+  b.data = b.At(0, tile.left);
+  return {tile.bottom - tile.top,
+          tile.right - tile.left,
+          g.k,
+          a,
+          b,
+          g.c + tile.top * g.n + tile.left,
+          g.n,
+          g.add,
+          g.bias != nullptr ? g.bias + tile.left : nullptr,
+          g.relu};
 }
 
 // The cost for SharesFor. Eight multiply-adds count as one simple operation.
@@ -80,9 +58,7 @@ Index Cost(const Gemm& g) { return g.m * g.n * g.k / 8 + g.m * g.k + g.k * g.n +
 void MultiplyOne(const Gemm& g, Index shares) {
   kernels::RunShares(shares, [&](Index share) {
     const Tile tile = TileOf(g, share, shares);
-    if (tile.top == tile.bottom || tile.left == tile.right) return;
-    g.k == 1 ? OuterProduct(g, tile) : WithOneDnn(g, tile);
-    if (g.bias != nullptr || g.relu) AddBiasAndRelu(g, tile);
+    if (tile.top < tile.bottom && tile.left < tile.right) ProductOf(g, tile).Run();
   });
 }
 

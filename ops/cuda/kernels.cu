@@ -1,8 +1,11 @@
-// The CUDA form of each kernel in kernels/. They share one file, since nvcc spends most of its time
-// on headers, which it reads again for each file and each architecture.
+// The CUDA form of each kernel in kernels/, and the bodies of their own that some have. They share
+// one file, since nvcc spends most of its time on headers, which it reads again for each file and
+// each architecture.
 
 #include <cuda/std/chrono>
 
+#include "cuda/attention.cuh"
+#include "cuda/embedding.cuh"
 #include "kernels/elementwise.h"
 #include "kernels/image.h"
 #include "kernels/layout.h"
@@ -77,7 +80,6 @@ STEPGRAPH_CUDA_KERNEL(SumAxis, 5);
 STEPGRAPH_CUDA_KERNEL(SumLastAxis, 5);
 STEPGRAPH_CUDA_KERNEL(SumShortAxis, 5);
 STEPGRAPH_CUDA_KERNEL(Embed, 7);
-STEPGRAPH_CUDA_KERNEL(EmbedBackward, 8);
-STEPGRAPH_CUDA_KERNEL(Softmax, 4);
+STEPGRAPH_CUDA_KERNEL(Softmax, 3);
 STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 4);
 STEPGRAPH_CUDA_KERNEL(Spin, 1);
