@@ -15,6 +15,7 @@ ops_host = static_library(
   'cpu/onednn_convolution.cc',
   'cpu/product.cc',
   'cpu/thread_pool.cc',
+  'cpu/transpose.cc',
   'cpu/vectorised.cc',
   'nn/attention.cc',
   'nn/bias_relu.cc',

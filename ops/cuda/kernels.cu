@@ -6,6 +6,7 @@
 
 #include "cuda/attention.cuh"
 #include "cuda/embedding.cuh"
+#include "cuda/transpose.cuh"
 #include "kernels/elementwise.h"
 #include "kernels/image.h"
 #include "kernels/layout.h"

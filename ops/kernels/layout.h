@@ -49,6 +49,38 @@ struct Permute : StridedCopy {};
 struct Slice : StridedCopy {};
 struct Broadcast : StridedCopy {};
 
+// A Permute that moves the innermost axis, as many planes to transpose. A plane's rows are along
+// the source's innermost axis, and its columns along the result's.
+struct Planes {
+  explicit Planes(const Strides& all) : source(all), dense(all) {
+    Index step = 1;
+    for (int axis = 0; axis < Shape::kMaxRank; step *= all.sizes[axis++]) {
+      dense.steps[axis] = step;
+      if (all.sizes[axis] > 1 && all.steps[axis] == 1) {
+        rows = all.sizes[axis];
+        row_step = step;
+        source.sizes[axis] = dense.sizes[axis] = 1;
+      }
+    }
+    count = step / rows / columns();
+  }
+
+  STEPGRAPH_HOST_DEVICE Index columns() const { return source.sizes[0]; }
+  STEPGRAPH_HOST_DEVICE Index column_step() const { return source.steps[0]; }  // In the source.
+
+  Strides source, dense;  // Their OfRow gives where a plane starts.
+  Index count = 0, rows = 1;
+  Index row_step = 0;  // In the result.
+};
+
+// Each back end takes the planes in tiles, so that it reads and writes whole cache lines.
+struct Transpose : StridedCopy {
+  static void OnCpu(float* dense, const float* source, Index rows, LiveCount unpadded,
+                    Strides strides);
+  static void OnCuda(Device device, float* dense, const float* source, Index rows,
+                     LiveCount unpadded, Strides strides);
+};
+
 // Adds a dense array to strided elements. No two of those coincide, so it needs no atomics.
 struct SliceBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* target, const float* dense, Index rows,

@@ -54,9 +54,17 @@ Tensor Dense(const Tensor& x, const Shape& shape, const Sizes& steps, Index offs
       (x.elements() <= 1 || (strides.sizes[0] == x.elements() && strides.steps[0] == 1));
   if (in_place) return TensorAccess::View(x, shape, bucket);
   Tensor y = TensorAccess::View(Tensor::Empty(x.device(), shape), shape, bucket);
-  kLaunch<Kernel>(x.device(), Width::OfCells(RowCount(shape, strides), strides.sizes[0]), y.data(),
-                  x.data() + (y.elements() > 0 ? offset : 0), RowCount(shape, strides), y.Live(),
-                  strides);
+  if (y.elements() == 0) return y;
+  const Index rows = RowCount(shape, strides);
+  // A thinner plane would leave most of a tile empty, and its few lines stay in the cache anyway.
+  constexpr Index kThinnestPlane = 8;
+  if (std::is_same_v<Kernel, kernels::Permute> && strides.sizes[0] >= kThinnestPlane &&
+      strides.steps[0] != 1 && kernels::Planes(strides).rows >= kThinnestPlane) {
+    kLaunch<kernels::Transpose>(x.device(), y.data(), x.data(), rows, y.Live(), strides);
+  } else {
+    kLaunch<Kernel>(x.device(), Width::OfCells(rows, strides.sizes[0]), y.data(), x.data() + offset,
+                    rows, y.Live(), strides);
+  }
   return y;
 }
 

@@ -48,6 +48,18 @@ const OpCases kLayoutCases([]() -> std::vector<OpCase> {
        [](auto& x, auto&, std::int64_t i) {
          return x[0][i / 900 * 900 + i % 3 * 300 + i / 3 % 300];
        }},
+      {"transpose_in_tiles",
+       {{2, 37, 70}},
+       [](auto& x, auto&) { return Transpose(x[0]); },
+       [](auto& x, auto&, std::int64_t i) {
+         return x[0][i / 2590 * 2590 + i % 37 * 70 + i / 37 % 70];
+       }},
+      {"transpose_across_axes",
+       {{2, 9, 3, 12}},
+       [](auto& x, auto&) { return Permute(x[0], {0, 3, 2, 1}); },
+       [](auto& x, auto&, std::int64_t i) {
+         return x[0][i / 324 * 324 + i % 9 * 36 + i / 9 % 3 * 12 + i / 27 % 12];
+       }},
       {"slices_overlap",
        {{3, 5, 2}},
        [](auto& x, auto&) { return Slice(x[0], 1, 0, 3) + Slice(x[0], -2, 2, 5); },
@@ -69,6 +81,7 @@ const OpCases kLayoutCases([]() -> std::vector<OpCase> {
       Reduction("sum_last", {3, 70}, {1}, false),
       Reduction("mean_long_last", {2, 2100}, {1}, true),
       Reduction("sum_middle", {2, 9, 35}, {1}, false),
+      Reduction("sum_few", {3, 4, 22}, {1}, false),
       Reduction("mean_apart", {3, 2, 4, 5}, {2, 0}, true),
   };
 });

@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "kernels/layout.h"
+#include "stepgraph/internal/ops/cpu_threads.h"
+#include "vectors.h"
+
+namespace stepgraph::kernels {
+
+// A tile goes through a buffer. In the arrays themselves, its rows are often a power of two apart,
+// and would evict each other; this way each is read or written in one run, which prefetchers
+// follow.
+void Transpose::OnCpu(float* dense, const float* source, Index /*rows*/, LiveCount /*unpadded*/,
+                      Strides strides) {
+  static constexpr Index kRows = 128;
+  static constexpr Index kColumns = 256;
+  const Planes planes(strides);
+  const Index down = DivideUp(planes.rows, kRows);
+  const Index across = DivideUp(planes.columns(), kColumns);
+  const Index cost = 2 * std::min(planes.rows, kRows) * std::min(planes.columns(), kColumns);
+  SplitAmongThreads(planes.count * across * down, cost, [&](Index begin, Index end) {
+    Vectorised([=](auto width) {
+      constexpr Index kPitch = kColumns + kLine;
+      alignas(64) std::array<float, kRows * kPitch> buffer;
+      for (Index tile = begin; tile < end; ++tile) {
+        const Index plane = tile / down / across;
+        const Index top = tile % down * kRows;
+        const Index left = tile / down % across * kColumns;
+        const Index rows = std::min(kRows, planes.rows - top);
+        const Index columns = std::min(kColumns, planes.columns() - left);
+        const float* from = source + planes.source.OfRow(plane) + left * planes.column_step() + top;
+        float* to = dense + planes.dense.OfRow(plane) + top * planes.row_step + left;
+        TransposeBlock<width>(buffer.data(), kPitch, from, planes.column_step(), columns, rows);
+        for (Index row = 0; row < rows; ++row) {
+          CpuTeam::Map(
+              columns, [](Index, float& out, float in) { out = in; }, to + row * planes.row_step,
+              &buffer[row * kPitch]);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace stepgraph::kernels
