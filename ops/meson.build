@@ -14,6 +14,7 @@ ops_host = static_library(
   'cpu/gemm.cc',
   'cpu/onednn_convolution.cc',
   'cpu/product.cc',
+  'cpu/random.cc',
   'cpu/thread_pool.cc',
   'cpu/transpose.cc',
   'cpu/vectorised.cc',

@@ -32,6 +32,10 @@ struct alignas(16) Four {
     return 4 * block + 4 <= n && reinterpret_cast<std::uintptr_t>(first) % sizeof(Four) == 0;
   }
 
+  STEPGRAPH_KERNEL Four Scaled(float offset, float scale) const {
+    return {offset + scale * x, offset + scale * y, offset + scale * z, offset + scale * w};
+  }
+
   float x, y, z, w;
 };
 
@@ -64,10 +68,12 @@ struct Draw {
     threads.ForEach((n + 3) / 4, [=](Index block) {
       const Four uniform = Uniform(threads.Bits({position, op}, block));
       const Four d = normal ? Normal(uniform) : uniform;
-      Four{offset + scale * d.x, offset + scale * d.y, offset + scale * d.z, offset + scale * d.w}
-          .Store(y, block, n);
+      d.Scaled(offset, scale).Store(y, block, n);
     });
   }
+
+  static void OnCpu(float* y, Index n, float offset, float scale, bool normal,
+                    const RandomPosition* position, std::uint64_t op);
 };
 
 struct Dropout {
@@ -84,6 +90,9 @@ struct Dropout {
       Four{keep(v.x, d.x), keep(v.y, d.y), keep(v.z, d.z), keep(v.w, d.w)}.Store(y, block, n);
     });
   }
+
+  static void OnCpu(float* y, const float* x, Index n, float probability,
+                    const RandomPosition* position, std::uint64_t op);
 };
 
 // It draws the same random numbers again, so no mask is stored.
