@@ -41,8 +41,16 @@ ops_host = static_library(
   'tensors/safetensors.cc',
   'tensors/tensor.cc',
   with_cuda ? 'cuda/cublaslt_gemm.cc' : [],
-  # Without these, loops with a square root or a comparison are not vectorised.
-  cpp_args: ['-fno-math-errno', '-fno-trapping-math', '-Wno-psabi'],
+  cpp_args: cpp.get_supported_arguments(
+    # Without these two, loops with a square root or a comparison are not vectorised.
+    '-fno-math-errno',
+    '-fno-trapping-math',
+    # GCC would copy a short row with `rep movs`, which takes longer to start than the loop to end.
+    '-fno-tree-loop-distribute-patterns',
+    # It would also turn loads into masked ones, which some processors' prefetchers do not see.
+    '-fno-tree-sink',
+    '-Wno-psabi',
+  ),
   cpp_pch: precompiled,
   dependencies: [ops_internal_dep, json_dep, ops_link_deps, cuda_backend_headers_dep],
 )

@@ -8,7 +8,6 @@ void EmbedBackward::OnCpu(float* dtable, const float* dy, const void* index_data
                           Index tokens, Index count, Index width, LiveCount unpadded) {
   const Integers indices{index_data, wide};
   const Index real = unpadded.Load();
-  if (count == 0) return;
   Parallel(count, DivideUp(2 * tokens * width, count), [=](Index begin, Index end) {
     for (Index token = 0; token < real; ++token) {
       const Index index = indices[token];

@@ -146,10 +146,10 @@ void WithOneDnn(const Product& p) {
 }  // namespace
 
 void Product::Run() const {
-  static const int mode = getenv("GM") ? atoi(getenv("GM")) : 0;
-  const bool own = mode == 0 ? m > 1 && k > 1 && (m * n * k <= 1 << 19 || (b.transposed && m >= 8))
-                   : mode == 2 ? m > 1 && k > 1
-                               : mode == 3;
+  // oneDNN is faster on a single row or outer product, and on large products where b needs no
+  // turning.
+  constexpr Index kSmall = 1 << 21;
+  const bool own = m > 1 && k > 1 && (b.transposed ? m >= 8 : m * n * k <= kSmall && n <= 64);
   if (!own || BestCpuCode() == CpuCode::kReference) return WithOneDnn(*this);
   Vectorised([p = *this](auto width) {
     if constexpr (width == 16) {

@@ -77,12 +77,19 @@ void Draw::OnCpu(float* y, Index n, float offset, float scale, bool normal,
                return Simd(
                    count, [=](Index i) { y[first + i] = offset + scale * UnitInterval(words[i]); });
              }
-             // One at a time, as the vector forms of log, sin and cos would round to other bits.
-             for (Index i = 0; i < count; i += 4) {
-               const Four d =
-                   Normal(Uniform({{words[i], words[i + 1], words[i + 2], words[i + 3]}}));
-               d.Scaled(offset, scale).Store(y, (first + i) / 4, n);
+             // Log, sin and cos are taken one at a time, as their vector forms would round to other
+             // bits.
+             alignas(64) std::array<float, kDrawnAtOnce> logs;
+             alignas(64) std::array<float, kDrawnAtOnce> turns;
+             for (Index i = 0; i < count; i += 2) {
+               logs[i] = logs[i + 1] = logf(1 - UnitInterval(words[i]));
+               const float angle = 2 * UnitInterval(words[i + 1]);
+               turns[i] = CosPi(angle);
+               turns[i + 1] = SinPi(angle);
              }
+             Simd(count, [&](Index i) {
+               y[first + i] = offset + scale * (sqrtf(-2 * logs[i]) * turns[i]);
+             });
            });
 }
 

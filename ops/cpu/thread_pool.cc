@@ -163,7 +163,7 @@ int CpuThreadLimit() { return ThreadLimit(); }
 
 std::int64_t kernels::SharesFor(std::int64_t n, std::int64_t cost) {
   // Each share costs about 1 µs of signalling, so the best count is a square root of the work.
-  constexpr double kCostOfSignalling = 8192;
+  constexpr double kCostOfSignalling = 10000;
   const auto best = static_cast<std::int64_t>(
       std::sqrt(static_cast<double>(n) * static_cast<double>(cost) / kCostOfSignalling));
   return std::max<std::int64_t>(1, std::min({n, std::int64_t{CpuThreadLimit()}, best}));

@@ -29,6 +29,13 @@ struct sg_kernels::Clock<sg_kernels::CudaThreads> {
   }
 };
 
+template <>
+inline constexpr int sg_kernels::kBlocksPerSm<sg_kernels::LstmCellBackward> = 2;
+template <>
+inline constexpr int sg_kernels::kBlocksPerSm<sg_kernels::Where> = 2;
+template <>
+inline constexpr int sg_kernels::kBlocksPerSm<sg_kernels::MaximumBackward> = 2;
+
 #define STEPGRAPH_CUDA_UNARY(Op) \
   STEPGRAPH_CUDA_KERNEL(Op, 6);  \
   STEPGRAPH_CUDA_KERNEL(Op##Backward, 8)
@@ -72,8 +79,8 @@ STEPGRAPH_CUDA_KERNEL(BatchNormBackward, 10);
 STEPGRAPH_CUDA_KERNEL(LayerNorm, 7);
 STEPGRAPH_CUDA_KERNEL(LayerNormBackward, 7);
 STEPGRAPH_CUDA_KERNEL(SumSquares, 6);
-STEPGRAPH_CUDA_KERNEL(SgdUpdate, 13);
-STEPGRAPH_CUDA_KERNEL(AdamUpdate, 13);
+STEPGRAPH_CUDA_KERNEL(SgdUpdate, 14);
+STEPGRAPH_CUDA_KERNEL(AdamUpdate, 14);
 STEPGRAPH_CUDA_KERNEL(Draw, 7);
 STEPGRAPH_CUDA_KERNEL(Dropout, 6);
 STEPGRAPH_CUDA_KERNEL(DropoutBackward, 6);

@@ -32,10 +32,6 @@ struct alignas(16) Four {
     return 4 * block + 4 <= n && reinterpret_cast<std::uintptr_t>(first) % sizeof(Four) == 0;
   }
 
-  STEPGRAPH_KERNEL Four Scaled(float offset, float scale) const {
-    return {offset + scale * x, offset + scale * y, offset + scale * z, offset + scale * w};
-  }
-
   float x, y, z, w;
 };
 
@@ -68,7 +64,8 @@ struct Draw {
     threads.ForEach((n + 3) / 4, [=](Index block) {
       const Four uniform = Uniform(threads.Bits({position, op}, block));
       const Four d = normal ? Normal(uniform) : uniform;
-      d.Scaled(offset, scale).Store(y, block, n);
+      Four{offset + scale * d.x, offset + scale * d.y, offset + scale * d.z, offset + scale * d.w}
+          .Store(y, block, n);
     });
   }
 

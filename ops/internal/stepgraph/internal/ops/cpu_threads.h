@@ -11,12 +11,9 @@
 #include "stepgraph/internal/ops/thread_pool.h"
 #include "stepgraph/internal/ops/vectorised.h"
 
-// glibc has vector forms of these, good to 4 ulp, which it declares only under -ffast-math.
+// glibc has a vector form of this, good to 4 ulp, which it declares only under -ffast-math.
 #if defined(__x86_64__) && !defined(__clang__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= 35
-extern "C" {
-__attribute__((simd("notinbranch"))) float logf(float) noexcept;
-__attribute__((simd("notinbranch"))) float log1pf(float) noexcept;
-}
+extern "C" __attribute__((simd("notinbranch"))) float logf(float) noexcept;
 #endif
 
 // The loops of kernel.h on the CPU. Each result is computed by one thread, in an order that does

@@ -11,7 +11,9 @@
 // Makes __global__ functions of the kernels of kernel.h, and launches them.
 namespace stepgraph::kernels {
 
-// This launch bound allows 80 registers a thread. Without it, ptxas spills to reach 32 or 40.
+// This launch bound allows 80 registers a thread. Without it, ptxas spills to reach 32 or 40. A
+// kernel that needs more specialises it.
+template <typename Kernel = void>
 inline constexpr int kBlocksPerSm = 3;
 
 template <typename... Params>
@@ -54,7 +56,7 @@ namespace sg_kernels = stepgraph::kernels;
 // `threads`. Use it outside any namespace. Profilers and the audit read the function's symbol, so
 // it is not a template, whose name would carry arguments. The LIST macros stand in for a pack.
 #define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                                    \
-  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm) \
+  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<sg_kernels::Kernel>) \
       Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                             \
     sg_kernels::Kernel::Run(sg_kernels::CudaThreads(),                                          \
                             STEPGRAPH_LIST_##count(STEPGRAPH_ARGUMENT, Kernel));                \

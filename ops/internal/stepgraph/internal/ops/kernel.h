@@ -68,9 +68,9 @@ STEPGRAPH_HOST_DEVICE constexpr T Greater(T a, T b) {
 }
 STEPGRAPH_HOST_DEVICE constexpr Index DivideUp(Index n, Index by) { return (n + by - 1) / by; }
 
-// Neighbouring elements, in registers.
+// Neighbouring elements, in registers. Only the CPU has more than four.
 template <typename T, int kCount>
-struct alignas(Lesser<std::size_t>(sizeof(T) * kCount, 16)) Pack {
+struct alignas(Lesser<std::size_t>(sizeof(T) * kCount, kCount > 4 ? 64 : 16)) Pack {
   STEPGRAPH_KERNEL T& operator[](int i) { return at[i]; }
   STEPGRAPH_KERNEL T operator[](int i) const { return at[i]; }
   T at[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
