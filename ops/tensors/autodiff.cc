@@ -21,6 +21,10 @@ using internal::GradientNode;
 using NodePointer = std::shared_ptr<GradientNode>;
 
 thread_local bool differentiating = true;
+// Nodes and assignments are numbered in the order in which they are made.
+std::atomic<std::uint64_t> last_sequence = 0;
+// That of the node whose backward function is running, if one is.
+thread_local std::uint64_t running_sequence = UINT64_MAX;
 
 // A node owns the nodes before it, so plain destruction would recurse as deep as the model.
 void DeleteWithoutRecursion(GradientNode* node) {
@@ -68,6 +72,7 @@ class internal::BackwardPass {
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
   ~BackwardPass() {
+    running_sequence = outer_sequence_;
     for (; !ready_.empty(); ready_.pop()) ready_.top()->gradient = {};
   }
 
@@ -83,6 +88,7 @@ class internal::BackwardPass {
               "Backward has already been through this part of the computation. Sum the losses, and "
               "call it once");
       InputGradients inputs(*this, *node);
+      running_sequence = node->sequence;
       std::exchange(node->backward, nullptr)(gradient, inputs);
       node->inputs.clear();
     }
@@ -140,13 +146,13 @@ class internal::BackwardPass {
 
   Device device_;
   Gradients mode_;
+  std::uint64_t outer_sequence_ = running_sequence;
   std::priority_queue<NodePointer, std::vector<NodePointer>, Earlier> ready_;
   std::vector<std::shared_ptr<GradientStore>> stores_;
 };
 
 NodePointer GradientNode::Create(const Tensor& value) {
-  static std::atomic<std::uint64_t> created = 0;
-  return {new GradientNode{++created, value.shape(), TensorAccess::Bucket(value)},
+  return {new GradientNode{++last_sequence, value.shape(), TensorAccess::Bucket(value)},
           DeleteWithoutRecursion};
 }
 
@@ -156,6 +162,31 @@ bool internal::IsUnitGradient(const Tensor& gradient) {
 
 bool internal::WantsGradient(std::initializer_list<const Tensor*> inputs) {
   return differentiating && std::ranges::any_of(inputs, &Tensor::requires_gradient);
+}
+
+void internal::RequireNotAssignedSinceForward(const Storage& storage) {
+  Require(
+      storage.assigned < running_sequence,
+      "Backward needs a tensor as an op saw it, and Assign has overwritten it since. Call Assign "
+      "after Backward, or give the op a copy, such as x * 1");
+}
+
+void Assign(const Tensor& target, const Tensor& value) {
+  Require(target.device() == value.device(), "Assign: its tensors are on different devices");
+  internal::Storage& storage = TensorAccess::Storage(target);
+  Require(storage.call == 0,
+          "Assign: the target would not outlast this call. Make it outside the step, as with "
+          "Parameters::AddBuffer");
+  if (value.padded()) RefuseToMixPadding("Assign");
+  if (target.shape() != value.shape() || target.dtype() != value.dtype()) {
+    Reject("Assign: the target is %s%s, and the value %s%s", Name(target.dtype()),
+           target.shape().ToString(), Name(value.dtype()), value.shape().ToString());
+  }
+  const ArrayView from = value;
+  if (from.data == storage.data) return;
+  RunOp(storage.device,
+        [&](const Stream& stream) { stream.CopyOnDevice(storage.data, from.data, from.bytes()); });
+  storage.assigned = ++last_sequence;
 }
 
 void Backward(const Tensor& loss, Gradients gradients) {
@@ -187,6 +218,11 @@ InputGradients::Target InputGradients::Into(std::size_t input) {
 
 Tensor WithGradient(const Tensor& output, std::initializer_list<Tensor> inputs,
                     std::function<void(const Tensor&, InputGradients&)> backward) {
+  return internal::WithGradientOfAll(output, inputs, std::move(backward));
+}
+
+Tensor internal::WithGradientOfAll(const Tensor& output, std::span<const Tensor> inputs,
+                                   std::function<void(const Tensor&, InputGradients&)> backward) {
   if (!differentiating || std::ranges::none_of(inputs, &Tensor::requires_gradient)) {
     return output.Detach();
   }

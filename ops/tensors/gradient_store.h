@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "stepgraph/ops/autodiff.h"
@@ -52,6 +53,13 @@ struct GradientNode {
   std::shared_ptr<GradientStore> store;  // For a parameter: its gradient is at `index` here.
   std::size_t index = 0;
 };
+
+// WithGradient for any number of inputs.
+Tensor WithGradientOfAll(const Tensor& output, std::span<const Tensor> inputs,
+                         std::function<void(const Tensor&, InputGradients&)> backward);
+
+// Throws if a backward function is running whose op came before the latest Assign to this memory.
+void RequireNotAssignedSinceForward(const Storage& storage);
 
 // Whether this is the constant 1 that Backward starts from, which an op need not multiply by.
 bool IsUnitGradient(const Tensor& gradient);

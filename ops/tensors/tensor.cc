@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gradient_store.h"
 #include "stepgraph/engine/memory.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/ops/launch.h"
@@ -106,8 +107,9 @@ void* Tensor::Address(DType expected) const {
   if (storage_->call != 0 && (context == nullptr || context->id != storage_->call)) {
     Reject(
         "a temporary was used after the call of the step that made it, and its memory has been "
-        "reused. Make it an output of the step, or copy it to a tensor made outside the step");
+        "reused. Make it an output of the step, or Assign it to a tensor made outside the step");
   }
+  if (storage_->assigned != 0) internal::RequireNotAssignedSinceForward(*storage_);
   return storage_->data;
 }
 
@@ -182,7 +184,7 @@ void RequireFloats(const char* op, std::initializer_list<const Tensor*> tensors)
   for (const Tensor* tensor : tensors) {
     if (!tensor->defined()) continue;
     if (tensor->dtype() != DType::kFloat32) {
-      Reject("%s needs float32, not %s", op, Name(tensor->dtype()));
+      Reject("%s needs float32, not %s. Cast converts it", op, Name(tensor->dtype()));
     }
     if (tensor->device() != first.device()) Reject("%s: its tensors are on different devices", op);
   }
@@ -199,6 +201,13 @@ void RequireSamePadding(const char* op, const Tensor& a, const Tensor& b) {
   Require(TensorAccess::Bucket(a) == TensorAccess::Bucket(b),
           "%s: one tensor is a padded batch and the other is not. Pass both as inputs of the step",
           op);
+}
+
+void RefuseToMixPadding(const char* op) {
+  Reject(
+      "%s would mix the rows of a padded batch with its padding. Keep the batch as the first axis "
+      "of every tensor that has one, or do without buckets",
+      op);
 }
 
 void RequireSameShape(const char* op, const Tensor& a, const Tensor& b) {

@@ -13,12 +13,14 @@ struct internal::Storage {
   void* data;
   std::shared_ptr<const void> owner;  // Null if the memory is borrowed.
   std::uint64_t call = 0;             // If not 0, only the Context with this id may use it.
+  std::uint64_t assigned = 0;         // When Assign last wrote it, as a GradientNode::sequence.
 };
 
 // The private side of Tensor, for the ops.
 struct TensorAccess {
   static Tensor Over(internal::Storage storage, const Shape& shape, DType dtype,
                      std::int64_t bucket = 0);
+  static internal::Storage& Storage(const Tensor& tensor) { return *tensor.storage_; }
   static std::int64_t Bucket(const Tensor& tensor) { return tensor.bucket_; }
   static const std::shared_ptr<internal::GradientNode>& Node(const Tensor& tensor) {
     return tensor.node_;
@@ -38,6 +40,7 @@ void RequireFloats(const char* op, std::initializer_list<const Tensor*> tensors)
 // Throws unless it is int32 or int64, and on the device. Returns whether it is int64.
 bool RequireIntegers(const char* op, const Tensor& tensor, Device device);
 void RequireSamePadding(const char* op, const Tensor& a, const Tensor& b);
+[[noreturn]] void RefuseToMixPadding(const char* op);
 
 // Throws unless both are float32, with the same shape and the same padding.
 void RequireSameShape(const char* op, const Tensor& a, const Tensor& b);
@@ -46,6 +49,12 @@ int AxisOf(const char* op, const Tensor& tensor, int axis);
 
 inline float* DataOrNull(const Tensor& tensor) {
   return tensor.defined() ? tensor.data() : nullptr;
+}
+
+// Memory for a gradient that is computed from dy element by element: dy's own, if nothing else
+// refers to it, which is still in the cache.
+inline Tensor InPlaceOf(const Tensor& dy) {
+  return TensorAccess::IsSoleOwner(dy) ? dy : Tensor::Like(dy);
 }
 
 // Sets every byte to zero.

@@ -40,7 +40,7 @@ struct LiveCount {
   }
 };
 
-// A dense, row-major array on a device. Copies share their elements, and no op changes its inputs.
+// A dense, row-major array on a device. Copies share their elements, and only Assign changes them.
 class Tensor {
  public:
   Tensor() = default;  // Undefined: only defined() may be called.
@@ -104,5 +104,9 @@ class Tensor {
   std::int64_t bucket_ = 0;
   DType dtype_ = DType::kFloat32;
 };
+
+// Copies `value` into a tensor that was made outside the step, such as a recurrent state or an
+// average of the weights. No gradient passes. If Backward then needs the old elements, it throws.
+void Assign(const Tensor& target, const Tensor& value);
 
 }  // namespace stepgraph
