@@ -7,6 +7,7 @@
 #include "cuda/attention.cuh"
 #include "cuda/embedding.cuh"
 #include "cuda/transpose.cuh"
+#include "kernels/cast.h"
 #include "kernels/elementwise.h"
 #include "kernels/image.h"
 #include "kernels/layout.h"
@@ -57,6 +58,9 @@ STEPGRAPH_CUDA_KERNEL(Add, 5);
 STEPGRAPH_CUDA_KERNEL(Subtract, 5);
 STEPGRAPH_CUDA_KERNEL(Multiply, 5);
 STEPGRAPH_CUDA_KERNEL(Divide, 5);
+STEPGRAPH_CUDA_KERNEL(Cast, 5);
+STEPGRAPH_CUDA_KERNEL(CastDoubles, 5);
+STEPGRAPH_CUDA_KERNEL(CastIntegers, 5);
 STEPGRAPH_CUDA_KERNEL(Im2Col, 3);
 STEPGRAPH_CUDA_KERNEL(Im2ColBackward, 3);
 STEPGRAPH_CUDA_KERNEL(MaxPool, 4);

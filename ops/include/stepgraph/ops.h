@@ -5,6 +5,7 @@
 #else
 
 #include "stepgraph/ops/autodiff.h"
+#include "stepgraph/ops/cast.h"
 #include "stepgraph/ops/elementwise.h"
 #include "stepgraph/ops/image.h"
 #include "stepgraph/ops/layout.h"
