@@ -19,7 +19,7 @@ Tensor UndoBiasRelu(const Tensor& dy, const Tensor& y, const InputGradients::Tar
   const Index columns = dy.shape()[-1];
   const kernels::Columns all = kernels::InParts(device, dy.shape().With(-1, 1).elements(), columns);
   const bool in_parts = sum && all.parts > 1;
-  Tensor dz = y.defined() ? Tensor::Like(dy) : dy;
+  Tensor dz = y.defined() ? InPlaceOf(dy) : dy;
   const Tensor sums = in_parts ? Tensor::Empty(device, {all.parts, columns}) : bias.tensor;
   kLaunch<kernels::BiasReluBackward>(device, Width::OfColumns(all), dz.data(), DataOrNull(sums),
                                      dy.data(), DataOrNull(y), all, bias.add && !in_parts);

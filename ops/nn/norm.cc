@@ -74,7 +74,7 @@ Tensor BatchNorm::operator()(const Tensor& x, bool training) const {
       y, {x, weight, bias}, [=, scale = weight](const Tensor& dy, InputGradients& to) {
         const Tensor sums = SumForWeightAndBias(m, dy, x, moments, /*by_row=*/false, to);
         if (!to.Wanted(0)) return;
-        const Tensor dx = Tensor::Like(x);
+        const Tensor dx = InPlaceOf(dy);
         kLaunch<kernels::BatchNormBackward>(device, Width::OfCells(m.rows, m.columns), dx.data(),
                                             dy.data(), x.data(), moments.data(), scale.data(),
                                             sums.data(), training, m.rows, m.columns, unpadded);
