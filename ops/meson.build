@@ -20,6 +20,7 @@ ops_host = static_library(
   'cpu/vectorised.cc',
   'nn/attention.cc',
   'nn/bias_relu.cc',
+  'nn/broadcasting.cc',
   'nn/cast.cc',
   'nn/convolution.cc',
   'nn/elementwise.cc',

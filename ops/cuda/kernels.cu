@@ -7,6 +7,7 @@
 #include "cuda/attention.cuh"
 #include "cuda/embedding.cuh"
 #include "cuda/transpose.cuh"
+#include "kernels/broadcasting.h"
 #include "kernels/cast.h"
 #include "kernels/elementwise.h"
 #include "kernels/image.h"
@@ -42,6 +43,8 @@ inline constexpr int sg_kernels::kBlocksPerSm<sg_kernels::MaximumBackward> = 2;
   STEPGRAPH_CUDA_KERNEL(Op##Backward, 8)
 
 STEPGRAPH_CUDA_KERNEL(ScaleAndAdd, 5);
+STEPGRAPH_CUDA_KERNEL(Full, 3);
+STEPGRAPH_CUDA_UNARY(Abs);
 STEPGRAPH_CUDA_UNARY(Affine);
 STEPGRAPH_CUDA_UNARY(Clamp);
 STEPGRAPH_CUDA_UNARY(Exp);
@@ -58,6 +61,13 @@ STEPGRAPH_CUDA_KERNEL(Add, 5);
 STEPGRAPH_CUDA_KERNEL(Subtract, 5);
 STEPGRAPH_CUDA_KERNEL(Multiply, 5);
 STEPGRAPH_CUDA_KERNEL(Divide, 5);
+STEPGRAPH_CUDA_KERNEL(Maximum, 5);
+STEPGRAPH_CUDA_KERNEL(Minimum, 5);
+STEPGRAPH_CUDA_KERNEL(MaximumBackward, 6);
+STEPGRAPH_CUDA_KERNEL(IsLess, 5);
+STEPGRAPH_CUDA_KERNEL(IsAtMost, 5);
+STEPGRAPH_CUDA_KERNEL(Equal, 5);
+STEPGRAPH_CUDA_KERNEL(Where, 6);
 STEPGRAPH_CUDA_KERNEL(Cast, 5);
 STEPGRAPH_CUDA_KERNEL(CastDoubles, 5);
 STEPGRAPH_CUDA_KERNEL(CastIntegers, 5);
@@ -69,6 +79,7 @@ STEPGRAPH_CUDA_KERNEL(Permute, 5);
 STEPGRAPH_CUDA_KERNEL(Slice, 5);
 STEPGRAPH_CUDA_KERNEL(Broadcast, 5);
 STEPGRAPH_CUDA_KERNEL(SliceBackward, 4);
+STEPGRAPH_CUDA_KERNEL(Concat, 5);
 STEPGRAPH_CUDA_KERNEL(BiasRelu, 5);
 STEPGRAPH_CUDA_KERNEL(BiasReluBackward, 6);
 STEPGRAPH_CUDA_KERNEL(CrossEntropy, 9);

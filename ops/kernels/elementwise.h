@@ -2,9 +2,13 @@
 
 #include "stepgraph/internal/ops/exponential.h"
 
-// Unary and binary ops write zeros to the padding of a batch, forward and backward: a log(0) or 0 /
-// 0 there would reach the weights' gradients.
+// Unary ops write zeros to the padding of a batch, forward and backward: a log(0)
+// there would reach the weights' gradients.
 namespace stepgraph::kernels {
+
+STEPGRAPH_KERNEL void ZeroPadding(auto threads, float* y, Index real, Index n) {
+  if (real < n) threads.Map(n - real, [](Index, float& out) { out = 0; }, y + real);
+}
 
 // The base of an op of one tensor. `Op` supplies y = Value(x) and dx = Gradient(dy, x, y). Its
 // backward kernel is a struct too, not an alias, so that it has a name of its own.
@@ -16,7 +20,8 @@ struct Unary {  // NOLINT(bugprone-crtp-constructor-accessibility): it must stay
                                    Index n, LiveCount unpadded) {
     const Index real = unpadded.Load();
     const Op op{{p, q}};
-    threads.Map(n, [=](Index i, float& out, float in) { out = i < real ? op.Value(in) : 0; }, y, x);
+    threads.Map(real, [=](Index, float& out, float in) { out = op.Value(in); }, y, x);
+    ZeroPadding(threads, y, real, n);
   }
 
   float p, q;  // The op's constants, if it has any.
@@ -28,10 +33,11 @@ struct UnaryBackward {
                                    const float* y, float p, float q, Index n, LiveCount unpadded) {
     const Index real = unpadded.Load();
     const Op op{{p, q}};
-    const auto each = [=](Index i, float& out, float gradient, float in, float result) {
-      out = i < real ? op.Gradient(gradient, in, result) : 0;
+    const auto each = [=](Index, float& out, float gradient, float in, float result) {
+      out = op.Gradient(gradient, in, result);
     };
-    threads.Map(n, each, dx, dy, x, y);
+    threads.Map(real, each, dx, dy, x, y);
+    ZeroPadding(threads, dx, real, n);
   }
 };
 
@@ -95,9 +101,17 @@ struct Sigmoid : Unary<Sigmoid, struct SigmoidBackward> {
 };
 struct SigmoidBackward : UnaryBackward<Sigmoid> {};
 
+// For x from 0 to 1, as the series of 2 * atanh(x / (2 + x)).
+STEPGRAPH_KERNEL float LogOfOnePlus(float x) {
+  const float s = x / (2 + x);
+  const float t = s * s;
+  const float tail = 2.F / 9 + t * (2.F / 11 + t * (2.F / 13));
+  return s * (2 + t * (2.F / 3 + t * (2.F / 5 + t * (2.F / 7 + t * tail))));
+}
+
 struct Softplus : Unary<Softplus, struct SoftplusBackward> {
   STEPGRAPH_KERNEL static float Value(float x) {
-    return (x < 0 ? 0 : x) + log1pf(ExpOf(-fabsf(x)));
+    return (x < 0 ? 0 : x) + LogOfOnePlus(ExpOf(-fabsf(x)));
   }
   STEPGRAPH_KERNEL static float Gradient(float dy, float x, float) { return dy * Logistic(x); }
 };
@@ -121,29 +135,19 @@ struct Tanh : Unary<Tanh, struct TanhBackward> {
 };
 struct TanhBackward : UnaryBackward<Tanh> {};
 
-// The base of an op of two tensors of one shape. `kSign` is one of + - * /.
-template <char kSign>
-struct Binary {
-  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* a, const float* b, Index n,
-                                   LiveCount unpadded) {
-    const Index real = unpadded.Load();
-    const auto each = [=](Index i, float& out, float u, float v) {
-      out = i < real ? Value(u, v) : 0;
-    };
-    threads.Map(n, each, y, a, b);
-  }
-
-  STEPGRAPH_KERNEL static float Value(float a, float b) {
-    if (kSign == '+') return a + b;
-    if (kSign == '-') return a - b;
-    return kSign == '*' ? a * b : a / b;
+struct Abs : Unary<Abs, struct AbsBackward> {
+  STEPGRAPH_KERNEL static float Value(float x) { return fabsf(x); }
+  STEPGRAPH_KERNEL static float Gradient(float dy, float x, float) {
+    return x > 0 ? dy : (x < 0 ? -dy : 0);
   }
 };
+struct AbsBackward : UnaryBackward<Abs> {};
 
-struct Add : Binary<'+'> {};
-struct Subtract : Binary<'-'> {};
-struct Multiply : Binary<'*'> {};
-struct Divide : Binary<'/'> {};
+struct Full {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, float value, Index n) {
+    threads.Map(n, [=](Index, float& out) { out = value; }, y);
+  }
+};
 
 // sum = a * *factor + b. `sum` may be `b`. A null `factor` counts as 1, and a null `b` as 0.
 struct ScaleAndAdd {

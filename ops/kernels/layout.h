@@ -81,6 +81,17 @@ struct Transpose : StridedCopy {
                      LiveCount unpadded, Strides strides);
 };
 
+// Copies one part's rows to their places, which lie `step` apart.
+struct Concat {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, Index step, const float* part,
+                                   Index rows, Index columns) {
+    threads.ForEachCell(rows, columns, [=](Index row, auto cells) {
+      cells.Map([](Index, float& out, float in) { out = in; }, y + row * step,
+                part + row * columns);
+    });
+  }
+};
+
 // Adds a dense array to strided elements. No two of those coincide, so it needs no atomics.
 struct SliceBackward {
   STEPGRAPH_KERNEL static void Run(auto threads, float* target, const float* dense, Index rows,

@@ -14,7 +14,19 @@ namespace stepgraph {
 std::vector<std::int64_t> CommonSizes(const char* op, std::span<const std::int64_t> a,
                                       std::span<const std::int64_t> b);
 
-// Repeats x to fill `shape`, whose first axis is a batch padded to `bucket`, unless that is 0.
+// How x repeats to fill `shape`, whose first axis is a batch padded to `bucket`, unless that is 0.
+struct Repetition {
+  Repetition() = default;
+  Repetition(const char* op, const Tensor& x, const Shape& shape, std::int64_t bucket);
+
+  // Sums a gradient of `shape` to x's.
+  Tensor Undo(const Tensor& gradient) const;
+
+  Shape original;
+  std::vector<int> axes;  // Of `shape`.
+};
+
+// Writes that repetition out.
 Tensor Expand(const char* op, const Tensor& x, const Shape& shape, std::int64_t bucket);
 
 // [..., m, k] by [..., k, n], or by the transpose of [..., n, k]. Either the leading axes are
@@ -28,6 +40,10 @@ void ApplyBiasRelu(Device device, float* y, const float* bias, std::int64_t rows
 // For y = ReLU(z + bias) along the last axis: writes the bias's gradient, if wanted, and returns
 // z's. Without `y` there was no ReLU.
 Tensor UndoBiasRelu(const Tensor& dy, const Tensor& y, const InputGradients::Target& bias);
+
+// Adds row i of dy to row indices[i] of the table's gradient, which has `count` rows.
+void AddToRows(const InputGradients::Target& dtable, std::int64_t count, const Tensor& indices,
+               const Tensor& dy);
 
 // Fills a float32 tensor with random values, distributed as `init` says.
 void Draw(const Tensor& tensor, Init init, Random random);

@@ -1,8 +1,5 @@
 #include "stepgraph/ops/elementwise.h"
 
-#include <algorithm>
-
-#include "building_blocks.h"
 #include "kernels/elementwise.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
@@ -25,63 +22,24 @@ Tensor Apply(const char* op, Keep keep, const Tensor& x, float p = 0, float q = 
   const Tensor output = keep == Keep::kOutput || keep == Keep::kBoth ? y : Tensor();
   return WithGradient(y, {x}, [=](const Tensor& dy, InputGradients& to) {
     const auto kept = [&](const Tensor& tensor) { return (tensor.defined() ? tensor : dy).data(); };
-    const Tensor dx = Tensor::Like(dy);
+    const Tensor dx = InPlaceOf(dy);
     kLaunch<typename Kernel::Backward>(dy.device(), Width::OfMap(n), dx.data(), dy.data(),
                                        kept(input), kept(output), p, q, n, dy.Live());
     to.Add(0, dx);
   });
 }
 
-// Runs a binary kernel. It keeps the broadcast operands and the result, which has no gradient yet.
-template <typename Kernel>
-struct Combined {
-  Combined(const char* op, const Tensor& left, const Tensor& right) {
-    RequireFloats(op, {&left, &right});
-    const Shape shape(CommonSizes(op, left.shape().dims(), right.shape().dims()));
-    const std::int64_t bucket = std::max(TensorAccess::Bucket(left), TensorAccess::Bucket(right));
-    a = Expand(op, left, shape, bucket);
-    b = Expand(op, right, shape, bucket);
-    y = Tensor::Like(a);
-    kLaunch<Kernel>(y.device(), Width::OfMap(y.elements()), y.data(), a.data(), b.data(),
-                    y.elements(), y.Live());
-  }
-
-  Tensor a, b, y;
-};
-
 }  // namespace
 
-Tensor operator+(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Add> c("addition", a, b);
-  return WithGradient(c.y, {c.a, c.b}, [](const Tensor& dy, InputGradients& to) {
-    to.Add(0, dy);
-    to.Add(1, dy);
-  });
+Tensor Full(Device device, const Shape& shape, float value) {
+  Tensor y = Tensor::Empty(device, shape);
+  kLaunch<kernels::Full>(device, Width::OfMap(y.elements()), y.data(), value, y.elements());
+  return y;
 }
 
-Tensor operator-(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Subtract> c("subtraction", a, b);
-  return WithGradient(c.y, {c.a, c.b}, [](const Tensor& dy, InputGradients& to) {
-    to.Add(0, dy);
-    if (to.Wanted(1)) to.Add(1, -dy);
-  });
-}
-
-Tensor operator*(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Multiply> c("multiplication", a, b);
-  return WithGradient(c.y, {c.a, c.b}, [u = c.a, v = c.b](const Tensor& dy, InputGradients& to) {
-    if (to.Wanted(0)) to.Add(0, dy * v);
-    if (to.Wanted(1)) to.Add(1, dy * u);
-  });
-}
-
-Tensor operator/(const Tensor& a, const Tensor& b) {
-  const Combined<kernels::Divide> c("division", a, b);
-  return WithGradient(c.y, {c.a, c.b}, [v = c.b, y = c.y](const Tensor& dy, InputGradients& to) {
-    const Tensor da = dy / v;
-    to.Add(0, da);
-    if (to.Wanted(1)) to.Add(1, -(da * y));
-  });
+Tensor FullLike(const Tensor& like, float value) {
+  return TensorAccess::View(Full(like.device(), like.shape(), value), like.shape(),
+                            TensorAccess::Bucket(like));
 }
 
 Tensor Affine(const Tensor& x, float factor, float offset) {
@@ -98,6 +56,7 @@ Tensor Softplus(const Tensor& x) { return Apply<kernels::Softplus>("Softplus", K
 Tensor Exp(const Tensor& x) { return Apply<kernels::Exp>("Exp", Keep::kOutput, x); }
 Tensor Log(const Tensor& x) { return Apply<kernels::Log>("Log", Keep::kInput, x); }
 Tensor Sqrt(const Tensor& x) { return Apply<kernels::Sqrt>("Sqrt", Keep::kOutput, x); }
+Tensor Abs(const Tensor& x) { return Apply<kernels::Abs>("Abs", Keep::kInput, x); }
 Tensor Square(const Tensor& x) { return Apply<kernels::Square>("Square", Keep::kInput, x); }
 
 Tensor Clamp(const Tensor& x, float least, float most) {

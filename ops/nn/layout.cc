@@ -10,7 +10,7 @@
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
-#include "stepgraph/ops/reduce.h"
+#include "tensors/gradient_store.h"
 #include "tensors/tensor_access.h"
 
 namespace stepgraph {
@@ -68,13 +68,6 @@ Tensor Dense(const Tensor& x, const Shape& shape, const Sizes& steps, Index offs
   return y;
 }
 
-[[noreturn]] void RefuseToMixPadding(const char* op) {
-  Reject(
-      "%s would mix the rows of a padded batch with its padding. Keep the batch as the first axis "
-      "of every tensor that has one, or do without buckets",
-      op);
-}
-
 }  // namespace
 
 Tensor Permute(const Tensor& x, const std::vector<int>& order) {
@@ -129,46 +122,68 @@ Tensor Slice(const Tensor& x, int axis, std::int64_t begin, std::int64_t end) {
   });
 }
 
-Sizes CommonSizes(const char* op, std::span<const Index> a, std::span<const Index> b) {
-  const std::span<const Index> shorter = a.size() < b.size() ? a : b;
-  const std::span<const Index> longer = a.size() < b.size() ? b : a;
-  Sizes common(longer.begin(), longer.end());
-  auto size = common.end() - std::ssize(shorter);
-  for (const Index other : shorter) {
-    if (*size != other && *size != 1 && other != 1) {
-      Reject("%s: [%s] and [%s] do not broadcast", op, absl::StrJoin(a, ", "),
-             absl::StrJoin(b, ", "));
+Tensor Concat(const std::vector<Tensor>& parts, int axis) {
+  Require(!parts.empty(), "Concat needs at least one tensor");
+  const Tensor& first = parts.front();
+  axis = AxisOf("Concat", first, axis);
+  if (first.padded() && axis == 0) RefuseToMixPadding("Concat");
+  Sizes starts = {0};
+  for (const Tensor& part : parts) {
+    RequireFloats("Concat", {&part, &first});
+    if (part.shape().rank() != first.shape().rank() ||
+        part.shape().With(axis, 0) != first.shape().With(axis, 0)) {
+      Reject("Concat: %s and %s may differ only in axis %d", first.shape().ToString(),
+             part.shape().ToString(), axis);
     }
-    if (*size == 1) *size = other;
-    ++size;
+    RequireSamePadding("Concat", first, part);
+    starts.push_back(starts.back() + part.shape()[axis]);
   }
-  return common;
+  const Tensor y = Tensor::Like(first, first.shape().With(axis, starts.back()));
+  const Index inner = DenseSteps(y.shape())[axis];
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i].elements() == 0) continue;
+    const Index columns = parts[i].shape()[axis] * inner;
+    const Index rows = parts[i].elements() / columns;
+    kLaunch<kernels::Concat>(y.device(), Width::OfCells(rows, columns),
+                             y.data() + starts[i] * inner, starts.back() * inner, parts[i].data(),
+                             rows, columns);
+  }
+  return internal::WithGradientOfAll(y, parts, [=](const Tensor& dy, InputGradients& to) {
+    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+      if (to.Wanted(i)) to.Add(i, Slice(dy, axis, starts[i], starts[i + 1]));
+    }
+  });
+}
+
+Tensor Stack(const std::vector<Tensor>& parts, int axis) {
+  std::vector<Tensor> with_axis;
+  for (const Tensor& part : parts) {
+    const Shape& shape = part.shape();
+    if (shape != parts.front().shape()) {
+      Reject("Stack: the shapes differ: %s and %s", parts.front().shape().ToString(),
+             shape.ToString());
+    }
+    if (axis < -shape.rank() - 1 || axis > shape.rank()) {
+      Reject("Stack: there is no place %d among the axes of %s", axis, shape.ToString());
+    }
+    const int place = axis < 0 ? axis + shape.rank() + 1 : axis;
+    if (part.padded() && place == 0) RefuseToMixPadding("Stack");
+    Sizes sizes(shape.dims().begin(), shape.dims().end());
+    sizes.insert(sizes.begin() + place, 1);
+    with_axis.push_back(part.Reshape(Shape(sizes)));
+  }
+  return Concat(with_axis, axis);
 }
 
 Tensor Expand(const char* op, const Tensor& x, const Shape& shape, std::int64_t bucket) {
   if (x.shape() == shape && TensorAccess::Bucket(x) == bucket) return x;
-  const int added = shape.rank() - x.shape().rank();
-  if (bucket > 0) {
-    // An unpadded x must repeat along the batch: a first size equal to the bucket is a coincidence.
-    const bool fits =
-        x.padded() ? added == 0 && x.shape()[0] == shape[0] : added > 0 || x.shape()[0] == 1;
-    if (!fits) RefuseToMixPadding(op);
-  }
-  const Sizes dense = DenseSteps(x.shape());
-  Sizes steps(shape.dims().size());
-  std::vector<int> repeated;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (axis >= added && x.shape()[axis - added] == shape[axis] &&
-        (axis > 0 || x.padded() || bucket == 0)) {
-      steps[axis] = dense[axis - added];
-    } else {
-      repeated.push_back(axis);
-    }
-  }
-  return WithGradient(Dense<kernels::Broadcast>(x, shape, steps, 0, bucket), {x},
-                      [repeated, original = x.shape()](const Tensor& dy, InputGradients& to) {
-                        to.Add(0, Sum(dy, repeated).Reshape(original));
-                      });
+  const Repetition repetition(op, x, shape, bucket);
+  Sizes steps = DenseSteps(x.shape());
+  steps.insert(steps.begin(), shape.dims().size() - steps.size(), 0);
+  for (const int axis : repetition.axes) steps[axis] = 0;
+  return WithGradient(
+      Dense<kernels::Broadcast>(x, shape, steps, 0, bucket), {x},
+      [=](const Tensor& dy, InputGradients& to) { to.Add(0, repetition.Undo(dy)); });
 }
 
 }  // namespace stepgraph
