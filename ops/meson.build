@@ -35,6 +35,7 @@ ops_host = static_library(
   'nn/pooling.cc',
   'nn/random.cc',
   'nn/reduce.cc',
+  'nn/selection.cc',
   'nn/sequence.cc',
   'nn/spin.cc',
   'tensors/autodiff.cc',

@@ -18,6 +18,7 @@
 #include "kernels/optimizer.h"
 #include "kernels/random.h"
 #include "kernels/reduce.h"
+#include "kernels/selection.h"
 #include "kernels/sequence.h"
 #include "kernels/spin.h"
 #include "stepgraph/internal/ops/cuda_kernel.cuh"
@@ -80,6 +81,9 @@ STEPGRAPH_CUDA_KERNEL(Slice, 5);
 STEPGRAPH_CUDA_KERNEL(Broadcast, 5);
 STEPGRAPH_CUDA_KERNEL(SliceBackward, 4);
 STEPGRAPH_CUDA_KERNEL(Concat, 5);
+STEPGRAPH_CUDA_KERNEL(Gather, 6);
+STEPGRAPH_CUDA_KERNEL(GatherBackward, 4);
+STEPGRAPH_CUDA_KERNEL(ArgMax, 4);
 STEPGRAPH_CUDA_KERNEL(BiasRelu, 5);
 STEPGRAPH_CUDA_KERNEL(BiasReluBackward, 6);
 STEPGRAPH_CUDA_KERNEL(CrossEntropy, 9);
@@ -105,4 +109,6 @@ STEPGRAPH_CUDA_KERNEL(SumShortAxis, 5);
 STEPGRAPH_CUDA_KERNEL(Embed, 7);
 STEPGRAPH_CUDA_KERNEL(Softmax, 3);
 STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 4);
+STEPGRAPH_CUDA_KERNEL(LogSoftmax, 3);
+STEPGRAPH_CUDA_KERNEL(LogSoftmaxBackward, 4);
 STEPGRAPH_CUDA_KERNEL(Spin, 1);

@@ -76,4 +76,36 @@ struct SoftmaxBackward {
   }
 };
 
+struct LogSoftmax {
+  static constexpr Index kReductions = 1;
+  static constexpr Index kArrays = 2;
+
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, Rows rows) {
+    const Index n = rows.length;
+    threads.ForEachRow(rows, [=](Index row, auto team) {
+      const Pair exps = team.SumOfExps(n, x + row * n);
+      const float log_total = logf(exps.second);
+      const auto each = [=](Index, float& out, float in) { out = in - exps.first - log_total; };
+      team.Map(n, each, y + row * n, x + row * n);
+    });
+  }
+};
+
+struct LogSoftmaxBackward {
+  static constexpr Index kReductions = 1;
+  static constexpr Index kArrays = 3;
+
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const float* y,
+                                   Rows rows) {
+    const Index n = rows.length;
+    threads.ForEachRow(rows, [=](Index row, auto team) {
+      const float total = team.Sum(n, [](Index, float gradient) { return gradient; }, dy + row * n);
+      const auto each = [=](Index, float& out, float gradient, float log_p) {
+        out = gradient - ExpOf(log_p) * total;
+      };
+      team.Map(n, each, dx + row * n, dy + row * n, y + row * n);
+    });
+  }
+};
+
 }  // namespace stepgraph::kernels

@@ -32,6 +32,18 @@ OpCase Reduction(const std::string& name, const Shape& shape, const std::vector<
           }};
 }
 
+// x is [3, 5, inner], and the indices are [3, picks, inner].
+OpCase Picking(const std::string& name, std::int64_t picks, std::int64_t inner) {
+  return {"gather_" + name,
+          {{3, 5, inner}},
+          [](auto& x, auto& indices) { return Gather(x[0], 1, indices); },
+          [=](auto& x, auto& indices, std::int64_t i) {
+            return x[0][(i / inner / picks * 5 + indices[i]) * inner + i % inner];
+          },
+          {3, picks, inner},
+          5};
+}
+
 const OpCases kLayoutCases([]() -> std::vector<OpCase> {
   return {
       {"permute",
@@ -74,6 +86,50 @@ const OpCases kLayoutCases([]() -> std::vector<OpCase> {
        {{3, 4}},
        [](auto& x, auto&) { return Sum(Slice(x[0], 1, 4, 4), {1}); },
        [](auto&, auto&, std::int64_t) { return 0; }},
+      {"concat",
+       {{2, 3, 2}, {2, 0, 2}, {2, 9, 2}},
+       [](auto& x, auto&) { return Concat({x[0], x[1], x[2], x[0]}, -2); },
+       [](auto& x, auto&, std::int64_t i) {
+         const std::int64_t at = i % 30;
+         return at >= 6 && at < 24 ? x[2][i / 30 * 18 + at - 6] : x[0][i / 30 * 6 + at % 6];
+       },
+       {},
+       1,
+       3},
+      {"stack",
+       {{2, 3}, {2, 3}},
+       [](auto& x, auto&) { return Stack({x[0], x[1]}, -1); },
+       [](auto& x, auto&, std::int64_t i) { return x[i % 2][i / 2]; },
+       {},
+       1,
+       2},
+      {"gather_one_of_each_row",
+       {{6, 4}},
+       [](auto& x, auto& indices) { return Gather(x[0], -1, indices); },
+       [](auto& x, auto& indices, std::int64_t i) { return x[0][i * 4 + indices[i]]; },
+       {6},
+       4},
+      {"gather_rows_of_a_table",
+       {{4, 3}},
+       [](auto& x, auto& indices) { return Gather(x[0], 0, indices); },
+       [](auto& x, auto& indices, std::int64_t i) { return x[0][indices[i] * 3 + i % 3]; },
+       {7, 3},
+       4,
+       0},
+      Picking("few", 7, 3),
+      Picking("many", 21, 1),
+      {"max_of_rows",
+       {{3, 21}},
+       [](auto& x, auto&) { return Max(x[0], 1); },
+       [](auto& x, auto&, std::int64_t i) {
+         return *std::max_element(&x[0][i * 21], &x[0][i * 21] + 21);
+       }},
+      {"min_of_columns",
+       {{2, 2, 9}},
+       [](auto& x, auto&) { return Min(x[0], 1); },
+       [](auto& x, auto&, std::int64_t i) {
+         return std::min(x[0][i / 9 * 18 + i % 9], x[0][i / 9 * 18 + i % 9 + 9]);
+       }},
       Reduction("sum_all", {3, 211}, {0, 1}, false),
       Reduction("mean_all", {5, 1, 3}, {0, 1, 2}, true),
       Reduction("mean_of_one", {1}, {0}, true),

@@ -107,6 +107,12 @@ const OpCases kSequenceCases([]() -> std::vector<OpCase> {
       SoftmaxCase("short", 70, 3),
       SoftmaxCase("odd", 3, 41),
       SoftmaxCase("long", 2, 1501),
+      {"log_softmax",
+       {{3, 41}},
+       [](auto& x, auto&) { return LogSoftmax(x[0]); },
+       [](auto& x, auto&, std::int64_t i) {
+         return std::log(SoftmaxCase("", 3, 41).expected(x, {}, i));
+       }},
       Product("plain", {3, 5}, {5, 7}, 1),
       Product("shared_right", {2, 3, 4}, {4, 1}, 1),
       Product("batched", {3, 2, 3, 5}, {3, 2, 5, 4}, 2),

@@ -14,4 +14,11 @@ Tensor Mean(const Tensor& x, const std::vector<int>& axes);
 Tensor Sum(const Tensor& x);
 Tensor Mean(const Tensor& x);
 
+// The int64 place of the first largest or smallest along an axis, or of the first NaN.
+Tensor ArgMax(const Tensor& x, int axis);
+Tensor ArgMin(const Tensor& x, int axis);
+// The element at that place, which alone gets the gradient. To compare two tensors, use Maximum.
+Tensor Max(const Tensor& x, int axis);
+Tensor Min(const Tensor& x, int axis);
+
 }  // namespace stepgraph

@@ -22,6 +22,7 @@ struct Embedding {
 
 // Over the last axis.
 Tensor Softmax(const Tensor& x);
+Tensor LogSoftmax(const Tensor& x);  // Finite also where Softmax rounds to 0.
 
 // Scaled dot-product attention, in which a position sees itself and those before it. Each tensor is
 // [batch, length, width], and `heads` divides the width. Its memory is linear in the length.
