@@ -33,6 +33,7 @@ portable_sources = files(
   'ops/linear_cases.cc',
   'ops/loss_cases.cc',
   'ops/norm_cases.cc',
+  'ops/numbers_test.cc',
   'ops/op_test.cc',
   'ops/sequence_cases.cc',
   'ops/training_test.cc',

@@ -29,8 +29,20 @@ struct Im2Col {
   }
 };
 
+inline Width WidthOverWindows(const SlidingWindow& w) {
+  return Width::OfCells(w.Tiles() ? w.outputs() : w.inputs(), w.channels);
+}
+
 // Writes to each input pixel the sum of term(lanes, output pixel, place) over its windows.
 STEPGRAPH_KERNEL void SumOverWindows(auto threads, float* dx, SlidingWindow w, auto term) {
+  if (w.Tiles()) {
+    return threads.ForEachCell(w.outputs(), w.channels, [=](Index output, auto cells) {
+      w.ForPixelsAt(w.Corner(output), [&](Index input, Index place) {
+        cells.InPacks(
+            [&](auto lanes) { lanes.Store(dx + input * w.channels, term(lanes, output, place)); });
+      });
+    });
+  }
   threads.ForEachCell(w.inputs(), w.channels, [=](Index input, auto cells) {
     const SlidingWindow::Cover cover = w.CoverOf(input);
     cells.InPacks([&](auto lanes) {
@@ -86,6 +98,34 @@ struct MaxPoolBackward {
       lanes.Each([&](int i) {
         gradient[i] = winner[i] == static_cast<std::int32_t>(place) ? gradient[i] : 0;
       });
+      return gradient;
+    });
+  }
+};
+
+struct AvgPool {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* x, SlidingWindow w) {
+    const float share = 1 / static_cast<float>(w.rows * w.columns);
+    threads.ForEachCell(w.outputs(), w.channels, [=](Index output, auto cells) {
+      const SlidingWindow::Pixel corner = w.Corner(output);
+      cells.InPacks([&](auto lanes) {
+        auto mean = lanes.Repeat(0.F);
+        w.ForPixelsAt(corner, [&](Index input, Index /*place*/) {
+          const auto values = lanes.Load(x + input * w.channels);
+          lanes.Each([&](int i) { mean[i] += values[i] * share; });
+        });
+        lanes.Store(y + output * w.channels, mean);
+      });
+    });
+  }
+};
+
+struct AvgPoolBackward {
+  STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, SlidingWindow w) {
+    const float share = 1 / static_cast<float>(w.rows * w.columns);
+    SumOverWindows(threads, dx, w, [=](auto lanes, Index output, Index /*place*/) {
+      auto gradient = lanes.Load(dy + output * w.channels);
+      lanes.Each([&](int i) { gradient[i] *= share; });
       return gradient;
     });
   }

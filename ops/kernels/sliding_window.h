@@ -31,6 +31,12 @@ struct SlidingWindow {
   STEPGRAPH_HOST_DEVICE Index inputs() const { return images * height * width; }
   STEPGRAPH_HOST_DEVICE Index outputs() const { return images * out_height * out_width; }
 
+  // Whether each input pixel lies in exactly one window, as it usually does in pooling.
+  STEPGRAPH_HOST_DEVICE bool Tiles() const {
+    return padding == 0 && rows == stride && columns == stride && out_height * stride == height &&
+           out_width * stride == width;
+  }
+
   // The input pixel at the window's top left. It may lie in the padding.
   STEPGRAPH_KERNEL Pixel Corner(Index output) const {
     const Pixel at = Find(output, out_height, out_width);

@@ -51,7 +51,7 @@ Tensor AsProduct(const Tensor& x, const Tensor& weight, const Tensor& bias, bool
         const Tensor dpatches = Tensor::Empty(device, {rows, inputs});
         Multiply(device, {rows, inputs, outputs, {dz.data()}, {weight.data()}, dpatches.data()});
         const Tensor dx = Tensor::Like(x);
-        kLaunch<kernels::Im2ColBackward>(device, Width::OfCells(w.inputs(), w.channels), dx.data(),
+        kLaunch<kernels::Im2ColBackward>(device, kernels::WidthOverWindows(w), dx.data(),
                                          dpatches.data(), w);
         to.Add(0, dx);
       });

@@ -46,17 +46,32 @@ OpCase Convolution(const std::string& name, const Shape& x, const Shape& w, std:
           }};
 }
 
-OpCase Pooling(const std::string& name, const Shape& x, std::int64_t size, std::int64_t stride) {
+OpCase Pooling(const std::string& name, const Shape& x, std::int64_t size, std::int64_t stride,
+               std::int64_t padding = 0) {
   return {"max_pool_" + name,
           {x},
-          [=](auto& in, auto&) { return MaxPool2d(in[0], size, stride); },
+          [=](auto& in, auto&) { return MaxPool2d(in[0], size, stride, padding); },
           [=](auto& in, auto&, std::int64_t i) {
             float most = -INFINITY;
-            ForWindow(x, size, size, stride, 0, i / x[3],
+            ForWindow(x, size, size, stride, padding, i / x[3],
                       [&](std::int64_t, std::int64_t, std::int64_t at) {
                         most = std::max(most, in[0][at + i % x[3]]);
                       });
             return most;
+          }};
+}
+
+OpCase Averaging(const std::string& name, const Shape& x, std::int64_t size, std::int64_t stride,
+                 std::int64_t padding) {
+  return {"avg_pool_" + name,
+          {x},
+          [=](auto& in, auto&) { return AvgPool2d(in[0], size, stride, padding); },
+          [=](auto& in, auto&, std::int64_t i) {
+            double sum = 0;
+            ForWindow(
+                x, size, size, stride, padding, i / x[3],
+                [&](std::int64_t, std::int64_t, std::int64_t at) { sum += in[0][at + i % x[3]]; });
+            return sum / static_cast<double>(size * size);
           }};
 }
 
@@ -71,6 +86,13 @@ const OpCases kImageCases([]() -> std::vector<OpCase> {
       Pooling("tiling", {2, 6, 9, 5}, 3, 3),
       Pooling("odd", {2, 5, 7, 3}, 2, 2),
       Pooling("overlapping", {1, 6, 5, 35}, 3, 2),
+      Pooling("padded", {2, 6, 5, 4}, 3, 2, 1),
+      Averaging("tiling", {2, 4, 6, 21}, 2, 2, 0),
+      Averaging("padded", {2, 5, 4, 3}, 3, 2, 1),
+      {"upsample",
+       {{2, 2, 3, 5}},
+       [](auto& x, auto&) { return Upsample2d(x[0], 2); },
+       [](auto& x, auto&, std::int64_t i) { return x[0][i / 60 * 15 + i / 10 % 3 * 5 + i % 5]; }},
   };
 });
 

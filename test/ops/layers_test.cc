@@ -63,6 +63,10 @@ TEST_P(Layers, AnOpThatWouldMixInPaddingRefuses) {
   const std::vector<std::function<void(const Tensor&)>> ops = {
       [](const Tensor& x) { Transpose(x); },
       [](const Tensor& x) { Slice(x, 0, 0, 1); },
+      [](const Tensor& x) { Concat({x, x}, 0); },
+      [](const Tensor& x) { Stack({x, x}, 0); },
+      [](const Tensor& x) { ArgMax(x, 0); },
+      [&](const Tensor& x) { Assign(table, x); },
       [](const Tensor& x) { Softmax(Sum(x, {1})); },
       [](const Tensor& x) { return x + Sum(x, {1}); },
       [&](const Tensor& x) { return x + table; },
@@ -89,6 +93,14 @@ TEST_P(Layers, ShapesThatDoNotFitAreNamed) {
   EXPECT_THAT(Refusal([&] { Sum(x, {2}); }), HasSubstr("no axis 2"));
   EXPECT_THAT(Refusal([&] { Permute(x, {0, 0}); }), HasSubstr("each axis"));
   EXPECT_THAT(Refusal([&] { Slice(x, 1, 2, 4); }), HasSubstr("not within"));
+  EXPECT_THAT(Refusal([&] { Concat({x, zeros({3, 3})}, 1); }),
+              HasSubstr("may differ only in axis 1"));
+  EXPECT_THAT(Refusal([&] { Gather(x, 1, ArgMax(x, 0)); }),
+              HasSubstr("indices of [3] must match [2, 3]"));
+  EXPECT_THAT(Refusal([&] { Assign(x, zeros({3})); }),
+              HasSubstr("float32[2, 3], and the value float32[3]"));
+  EXPECT_THAT(Refusal([&] { MaxPool2d(zeros({1, 4, 4, 2}), 3, 2, 2); }),
+              HasSubstr("more than half the window"));
   EXPECT_THAT(Refusal([&] { MaxPool2d(zeros({1, 1, 4, 2}), 2); }),
               HasSubstr("does not fit an image of 1 by 4"));
   EXPECT_THAT(Refusal([&] { Conv2d(zeros({4, 3, 1, 1}), {}, 1, 0)(zeros({1, 3, 8, 8})); }),

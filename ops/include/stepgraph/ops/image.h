@@ -32,8 +32,18 @@ struct Conv2d {
 };
 
 // The largest of each square window; what does not fill one is dropped. Of equals, the first gets
-// the gradient.
-Tensor MaxPool2d(const Tensor& x, std::int64_t size, std::int64_t stride);
+// the gradient. The padding is at most half the window, and never wins.
+Tensor MaxPool2d(const Tensor& x, std::int64_t size, std::int64_t stride, std::int64_t padding);
+inline Tensor MaxPool2d(const Tensor& x, std::int64_t size, std::int64_t stride) {
+  return MaxPool2d(x, size, stride, 0);
+}
 inline Tensor MaxPool2d(const Tensor& x, std::int64_t size) { return MaxPool2d(x, size, size); }
+
+// The mean of each such window, in which the padding counts as zeros.
+Tensor AvgPool2d(const Tensor& x, std::int64_t size, std::int64_t stride, std::int64_t padding = 0);
+inline Tensor AvgPool2d(const Tensor& x, std::int64_t size) { return AvgPool2d(x, size, size); }
+
+// Repeats each pixel `factor` times, down and across.
+Tensor Upsample2d(const Tensor& x, std::int64_t factor);
 
 }  // namespace stepgraph
