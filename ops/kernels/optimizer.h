@@ -50,6 +50,16 @@ struct ClipAndCount {
   int skip_nonfinite;
 };
 
+// Each weight starts at a multiple of this many elements: a cache line, and the widest pack of
+// lanes.
+inline constexpr Index kWeightAlignment = 16;
+
+// `of_groups` is null, or has a decay for each kWeightAlignment elements: negative outside a group.
+STEPGRAPH_KERNEL float DecayAt(Index i, const float* of_groups, float usual) {
+  const float own = of_groups != nullptr ? of_groups[i / kWeightAlignment] : -1;
+  return own < 0 ? usual : own;
+}
+
 // `velocity` is null without momentum.
 struct SgdUpdate {
   STEPGRAPH_KERNEL static void Run(auto threads, float* weights, const float* gradients,
@@ -57,23 +67,22 @@ struct SgdUpdate {
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float fixed_momentum,
                                    const float* live_momentum, float* velocity, Index n,
-                                   ClipAndCount prologue) {
+                                   ClipAndCount prologue, const float* decays) {
     float scale = LiveOrFixed(live_scale, fixed_scale);
     if (prologue.Apply(threads, scale) == 0) return;
     const float rate = LiveOrFixed(live_rate, fixed_rate);
-    const float decay = LiveOrFixed(live_decay, fixed_decay);
+    const float usual_decay = LiveOrFixed(live_decay, fixed_decay);
     const float momentum = LiveOrFixed(live_momentum, fixed_momentum);
-    if (velocity == nullptr) {
-      threads.Map(
-          n, [=](Index, float& w, float g) { w -= rate * (g * scale + decay * w); }, weights,
-          gradients);
-      return;
-    }
-    const auto update = [=](Index, float& w, float g, float& v) {
-      v = momentum * v + (g * scale + decay * w);
-      w -= rate * v;
-    };
-    threads.Map(n, update, weights, gradients, velocity);
+    threads.InPacks(n, [=](auto lanes) {
+      const float decay = DecayAt(lanes.first, decays, usual_decay);
+      const auto plain = [=](Index, float& w, float g) { w -= rate * (g * scale + decay * w); };
+      if (velocity == nullptr) return lanes.Map(plain, weights, gradients);
+      const auto update = [=](Index, float& w, float g, float& v) {
+        v = momentum * v + (g * scale + decay * w);
+        w -= rate * v;
+      };
+      lanes.Map(update, weights, gradients, velocity);
+    });
   }
 };
 
@@ -90,23 +99,26 @@ struct AdamUpdate {
                                    float fixed_rate, const float* live_rate, float fixed_decay,
                                    const float* live_decay, float fixed_scale,
                                    const float* live_scale, float* means, float* squares, Index n,
-                                   ClipAndCount prologue, AdamConstants adam) {
+                                   ClipAndCount prologue, AdamConstants adam, const float* decays) {
     float scale = LiveOrFixed(live_scale, fixed_scale);
     const auto step = static_cast<float>(prologue.Apply(threads, scale));
     if (step == 0) return;
     const float rate = LiveOrFixed(live_rate, fixed_rate);
-    const float decay = LiveOrFixed(live_decay, fixed_decay);
+    const float usual_decay = LiveOrFixed(live_decay, fixed_decay);
     const float step_size = rate / -expm1f(step * adam.log1);
     const float unbias = 1 / sqrtf(-expm1f(step * adam.log2));
-    const float coupled = adam.decoupled != 0 ? 0 : decay;
-    const float kept = adam.decoupled != 0 ? 1 - rate * decay : 1;
-    const auto update = [=](Index, float& w, float raw, float& m, float& v) {
-      const float g = raw * scale + coupled * w;
-      m += adam.rest1 * (g - m);
-      v += adam.rest2 * (g * g - v);
-      w = kept * w - step_size * m / (sqrtf(v) * unbias + adam.epsilon);
-    };
-    threads.Map(n, update, weights, gradients, means, squares);
+    threads.InPacks(n, [=](auto lanes) {
+      const float decay = DecayAt(lanes.first, decays, usual_decay);
+      const float coupled = adam.decoupled != 0 ? 0 : decay;
+      const float kept = adam.decoupled != 0 ? 1 - rate * decay : 1;
+      const auto update = [=](Index, float& w, float raw, float& m, float& v) {
+        const float g = raw * scale + coupled * w;
+        m += adam.rest1 * (g - m);
+        v += adam.rest2 * (g * g - v);
+        w = kept * w - step_size * m / (sqrtf(v) * unbias + adam.epsilon);
+      };
+      lanes.Map(update, weights, gradients, means, squares);
+    });
   }
 };
 

@@ -34,14 +34,39 @@ void Validate(const Optimizer::Options& options) {
   Require(options.momentum == 0 || options.kind == Optimizer::Kind::kSgd, "only SGD has momentum");
 }
 
+// The table that kernels::DecayAt reads, or nothing without groups.
+Tensor DecaysOf(const internal::ParameterStore& store,
+                const std::vector<Optimizer::Group>& groups) {
+  if (groups.empty()) return {};
+  std::vector<float> decays(
+      static_cast<std::size_t>(store.weights().elements() / kernels::kWeightAlignment), -1);
+  for (std::size_t number = groups.size(); number-- > 0;) {  // So that the first group wins.
+    const Optimizer::Group& group = groups[number];
+    Require(group.weight_decay >= 0 && group.weight_decay < INFINITY,
+            "the weight decay of the optimizer's group %d is %g, and must be finite and at least 0",
+            number, group.weight_decay);
+    bool used = false;
+    for (const auto& [name, weight, offset] : store.entries()) {
+      if (offset < 0 || !group.holds || !group.holds(name, weight.shape())) continue;
+      used = true;
+      std::fill_n(decays.begin() + offset / kernels::kWeightAlignment,
+                  kernels::DivideUp(weight.elements(), kernels::kWeightAlignment),
+                  static_cast<float>(group.weight_decay));
+    }
+    Require(used, "the optimizer's group %d holds no weight", number);
+  }
+  return Tensor::FromHost(store.device, HostArray(decays));
+}
+
 }  // namespace
 
 struct Optimizer::Impl {
-  Impl(const Parameters& parameters, const Options& options)
+  Impl(const Parameters& parameters, const Options& options, const std::vector<Group>& groups)
       : store(parameters.impl()),
         options(options),
         weights(store->weights()),
         gradients(store->gradients()),
+        decays(DecaysOf(*store, groups)),
         counts(Zeros(store->device, {2}, DType::kInt64)),
         arrivals(Zeros(store->device, {}, DType::kUInt32)) {
     const Device device = store->device;
@@ -56,17 +81,18 @@ struct Optimizer::Impl {
 
   std::shared_ptr<internal::ParameterStore> store;
   Options options;
-  Tensor weights, gradients;
+  Tensor weights, gradients, decays;
   Tensor counts, arrivals;  // For ClipAndCount, as are `sums` and `norm`.
   Tensor first, second;     // SGD's velocity, or Adam's two moments.
   Tensor sums, norm;
 };
 
-Optimizer::Optimizer(const Parameters& parameters, const Options& options) {
+Optimizer::Optimizer(const Parameters& parameters, const Options& options,
+                     const std::vector<Group>& groups) {
   Require(internal::Context::Current() == nullptr,
           "an optimizer must be made outside the step, or it would start afresh on every call");
   Validate(options);
-  impl_ = internal::SharedHandle(std::make_shared<const Impl>(parameters, options));
+  impl_ = internal::SharedHandle(std::make_shared<const Impl>(parameters, options, groups));
 }
 
 void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const {
@@ -93,17 +119,17 @@ void Optimizer::Update(Setting learning_rate, const Overrides& overrides) const 
     kLaunch<kernels::SgdUpdate>(device, Width::OfMap(n), self.weights.data(), self.gradients.data(),
                                 learning_rate.fixed, learning_rate.live, decay.fixed, decay.live,
                                 scale.fixed, scale.live, momentum.fixed, momentum.live,
-                                DataOrNull(self.first), n, prologue);
+                                DataOrNull(self.first), n, prologue, DataOrNull(self.decays));
   } else {
     const auto narrow = [](double value) { return static_cast<float>(value); };
     const kernels::AdamConstants constants{
         narrow(1 - options.beta1),       narrow(1 - options.beta2),
         narrow(std::log(options.beta1)), narrow(std::log(options.beta2)),
         narrow(options.epsilon),         options.kind == Kind::kAdamW ? 1 : 0};
-    kLaunch<kernels::AdamUpdate>(device, Width::OfMap(n), self.weights.data(),
-                                 self.gradients.data(), learning_rate.fixed, learning_rate.live,
-                                 decay.fixed, decay.live, scale.fixed, scale.live,
-                                 self.first.data(), self.second.data(), n, prologue, constants);
+    kLaunch<kernels::AdamUpdate>(
+        device, Width::OfMap(n), self.weights.data(), self.gradients.data(), learning_rate.fixed,
+        learning_rate.live, decay.fixed, decay.live, scale.fixed, scale.live, self.first.data(),
+        self.second.data(), n, prologue, constants, DataOrNull(self.decays));
   }
   self.store->gradient_store->Consume();
 }

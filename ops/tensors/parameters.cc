@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "kernels/optimizer.h"
 #include "nn/building_blocks.h"
 #include "parameter_store.h"
 #include "stepgraph/internal/backend.h"
@@ -13,8 +14,6 @@ namespace stepgraph {
 namespace internal {
 namespace {
 
-// Each weight starts at a multiple of 64 bytes: a cache line, and enough for any vector load.
-constexpr std::size_t kAlignedElements = 16;
 // Initial values are drawn at a step that training never reaches.
 constexpr std::uint64_t kInitialStep = ~std::uint64_t{0};
 constexpr std::size_t kMaxEntries = 1 << 24;  // Each needs its own Random::op.
@@ -34,7 +33,7 @@ Tensor ParameterStore::Add(const std::string& name, const Shape& shape, Init ini
   RequireNew(name);
   Require(!sealed, "parameter \"%s\" was added after an optimizer was made for the others", name);
   const auto padded = static_cast<std::int64_t>(
-      RoundUp(static_cast<std::size_t>(shape.elements()), kAlignedElements));
+      RoundUp(static_cast<std::size_t>(shape.elements()), kernels::kWeightAlignment));
   const std::int64_t offset = elements_;
   Clear(Slice(gradients_, offset, {padded}));
   Clear(Slice(weights_, offset, {padded}));

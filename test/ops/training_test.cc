@@ -3,6 +3,7 @@
 
 #include "cache_testing.h"
 #include "stepgraph/ops/autodiff.h"
+#include "stepgraph/ops/elementwise.h"
 #include "stepgraph/ops/linear.h"
 #include "stepgraph/ops/loss.h"
 #include "stepgraph/ops/optimizer.h"
@@ -148,6 +149,48 @@ TEST_P(Training, MomentumAndWeightDecayCanFollowSchedules) {
   }
   step.Drain();
   EXPECT_NEAR(model.w.Item(), w, 1e-5);
+}
+
+TEST_P(Training, EachGroupOfWeightsHasItsOwnDecay) {
+  for (const Kind kind : {Kind::kSgd, Kind::kAdamW}) {
+    Parameters parameters(device);
+    const Tensor matrix = parameters.Add("matrix", {3, 7}, Init::Constant(1));
+    const Tensor bias = parameters.Add("bias", {17}, Init::Constant(1));
+    const Tensor gain = parameters.Add("gain", {1}, Init::Constant(1));
+    const Optimizer::Group named{[](auto& name, auto&) { return name == "gain"; }, 0.25};
+    const Optimizer::Group flat{[](auto&, auto& shape) { return shape.rank() < 2; }, 0};
+    Optimizer(parameters, {.kind = kind, .weight_decay = 0.1}, {named, flat})
+        .Update(1, {.weight_decay = 0.5});
+    EXPECT_THAT(matrix.ToHost(), Each(0.5));
+    EXPECT_THAT(bias.ToHost(), Each(1));
+    EXPECT_EQ(gain.Item(), 0.75);
+    const Optimizer::Group misspelt{[](auto& name, auto&) { return name == "gian"; }};
+    EXPECT_THAT(Refusal([&] { Optimizer(parameters, {}, {flat, misspelt}); }),
+                HasSubstr("group 1 holds no weight"));
+  }
+}
+
+TEST_P(Training, AssignCarriesStateThroughReplaysAndNeverSpoilsAGradient) {
+  Parameters parameters(device);
+  const Tensor w = parameters.Add("w", {}, Init::Constant(2));
+  const Tensor state = parameters.AddBuffer("state", {}, DType::kFloat32, 1);
+  const auto five_steps = [&](bool copies, bool assigns_first) {
+    Assign(state, Full(device, {}, 1));
+    Step step(stream, [&](StepContext&) {
+      const Tensor next = w * (copies ? state * 1 : state);
+      if (assigns_first) Assign(state, next);
+      Backward(next, Gradients::kReplace);
+      if (!assigns_first) Assign(state, next);
+    });
+    Repeat(5, [&] { step.Run(); });
+    step.Drain();
+    return std::vector{state.Item(), w.gradient().Item()};
+  };
+  EXPECT_THAT(Refusal([&] { five_steps(false, true); }), HasSubstr("Call Assign after Backward"));
+  EXPECT_THAT(five_steps(false, false), ElementsAre(32, 16));
+  EXPECT_THAT(five_steps(true, true), ElementsAre(32, 16));
+  EXPECT_THAT(Refusal([&] { Step(stream, [&](StepContext&) { Assign(state * 1, w); }).Run(); }),
+              HasSubstr("would not outlast this call"));
 }
 
 TEST_P(Training, AFixedRateThatChangesIsCaughtByTheAudit) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "stepgraph/engine/handle.h"
 #include "stepgraph/engine/live.h"
@@ -39,16 +42,25 @@ class Optimizer {
     bool skip_nonfinite = false;
   };
 
+  // Weights with a decay of their own. Each is in the first group that holds it, if any does. To
+  // spare biases and norms: {[](auto& name, auto& shape) { return shape.rank() < 2; }, 0}.
+  struct Group {
+    std::function<bool(const std::string& name, const Shape& shape)> holds;
+    double weight_decay = 0;
+  };
+
   // For settings that change during training.
   struct Overrides {
-    std::optional<Setting> momentum;  // Options::momentum must not be 0.
-    std::optional<Setting> weight_decay;
+    std::optional<Setting> momentum;      // Options::momentum must not be 0.
+    std::optional<Setting> weight_decay;  // Of the weights that are in no group.
     // Multiplies the gradients first: one over a loss scale, or over the steps accumulated.
     Setting gradient_scale = 1;
   };
 
-  // Make it outside any step. It keeps the parameters alive, and copies share its state.
-  Optimizer(const Parameters& parameters, const Options& options);
+  // Make it outside any step. It keeps the parameters alive, and copies share its state. A group
+  // that holds no weight is refused.
+  Optimizer(const Parameters& parameters, const Options& options,
+            const std::vector<Group>& groups = {});
 
   // Queues one update from the gradients as they are at this point of the stream.
   void Update(Setting learning_rate) const { Update(learning_rate, Overrides()); }
