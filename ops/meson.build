@@ -34,6 +34,7 @@ ops_host = static_library(
   'nn/optimizer.cc',
   'nn/pooling.cc',
   'nn/random.cc',
+  'nn/recurrent.cc',
   'nn/reduce.cc',
   'nn/selection.cc',
   'nn/sequence.cc',

@@ -35,6 +35,7 @@ portable_sources = files(
   'ops/norm_cases.cc',
   'ops/numbers_test.cc',
   'ops/op_test.cc',
+  'ops/recurrent_cases.cc',
   'ops/sequence_cases.cc',
   'ops/training_test.cc',
 )

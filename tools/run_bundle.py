@@ -75,7 +75,8 @@ def stages(results: Path) -> list[list[Part]]:
     sweep = ["rollout", *on_gpu, "--vary", "batch=2,64,1024", "--budget", "5"]
     bench = ["--benchmark_filter=^cuda/", "--benchmark_min_time=0.05"]
     race: Command = [sys.executable, "-B", BUNDLE / "bench/peers/race.py", program, *on_gpu]
-    race += ["--peers", "torch", "torch-graph", "--cases", "mlp:128", "deep:1", "--pairs", "5"]
+    race += ["--peers", "torch", "torch-graph", "--cases", "mlp:128", "deep:1", "lstm:32"]
+    race += ["--pairs", "3"]
     ncu: Command = [program, "profile", "--tool", "ncu", "--steps", "6:6"]
     ncu += ["--output", Path(tempfile.gettempdir(), "stepgraph-bundle-profile"), "--", program]
     return [

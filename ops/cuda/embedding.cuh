@@ -51,7 +51,7 @@ struct FixedPointRows {
 
 }  // namespace stepgraph::kernels
 
-static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm)
+static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<>)
     EmbedBackwardScales(const float* dy, sg_kernels::FixedPointRows table) {
   using namespace sg_kernels;
   table.ForTokens([&](Index token, Index index, CudaCells cells) {
@@ -65,7 +65,7 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
   });
 }
 
-static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm)
+static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<>)
     EmbedBackwardSums(const float* dy, sg_kernels::FixedPointRows table) {
   using namespace sg_kernels;
   table.ForTokens([&](Index token, Index index, CudaCells cells) {
@@ -77,7 +77,7 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
   });
 }
 
-static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm)
+static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<>)
     EmbedBackward(float* dtable, sg_kernels::FixedPointRows table) {
   using namespace sg_kernels;
   table.ForTokens([&](Index token, Index index, CudaCells cells) {

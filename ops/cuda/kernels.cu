@@ -17,6 +17,7 @@
 #include "kernels/norm.h"
 #include "kernels/optimizer.h"
 #include "kernels/random.h"
+#include "kernels/recurrent.h"
 #include "kernels/reduce.h"
 #include "kernels/selection.h"
 #include "kernels/sequence.h"
@@ -113,4 +114,6 @@ STEPGRAPH_CUDA_KERNEL(Softmax, 3);
 STEPGRAPH_CUDA_KERNEL(SoftmaxBackward, 4);
 STEPGRAPH_CUDA_KERNEL(LogSoftmax, 3);
 STEPGRAPH_CUDA_KERNEL(LogSoftmaxBackward, 4);
+STEPGRAPH_CUDA_KERNEL(LstmCell, 6);
+STEPGRAPH_CUDA_KERNEL(LstmCellBackward, 8);
 STEPGRAPH_CUDA_KERNEL(Spin, 1);

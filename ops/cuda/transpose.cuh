@@ -9,7 +9,7 @@ inline constexpr int kTransposedSide = 32;
 
 // A block takes a tile through shared memory, and each thread moves one vector in and one out. The
 // tile's odd pitch keeps both directions free of bank conflicts.
-static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm)
+static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<>)
     Transpose(float* dense, const float* source, sg_kernels::Planes planes) {
   using namespace sg_kernels;
   constexpr int kSide = kTransposedSide;

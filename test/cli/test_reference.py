@@ -30,7 +30,7 @@ class ReferenceTest(ProgramTest):
 
 class Reference(ReferenceTest):
     def test_graph_and_eager_match_pytorch_and_give_equal_bits(self):
-        self.assertGreaterEqual(len(CASES), 8)
+        self.assertGreaterEqual(len(CASES), 9)
         for case in CASES:
             with self.subTest(case.name):
                 self.assertEqual(self.check(case), self.check(case, "--mode", "eager"))

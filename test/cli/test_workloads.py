@@ -3,7 +3,7 @@ from cli_testing import SIMULATED, ProgramTest, case, once, safetensors, simulat
 
 class Workloads(ProgramTest):
     def test_each_passes_the_replay_check(self):
-        for name in ["mlp-accumulate-clip", "deep", "cnn", "siamese", "rollout", "gpt"]:
+        for name in ["mlp-accumulate-clip", "deep", "cnn", "siamese", "rollout", "gpt", "lstm"]:
             with self.subTest(name):
                 noise = ["--set", "noise=0.1"] * (name == "rollout")
                 self.run_program("check", *case(name, *noise), "--steps", 6)
@@ -45,6 +45,7 @@ class Workloads(ProgramTest):
             ["siamese", "--set", "width=2"],
             ["rollout", "--set", "horizon=8"],
             ["gpt", "--set", "layers=1", "--set", "width=32", "--set", "context=8"],
+            ["lstm", "--set", "width=16", "--set", "context=8"],
         ]:
             with self.subTest(flags[0]):
                 losses = self.losses(*flags, "--batch", 16, "--steps", 100, "--lr", 0.01)

@@ -86,3 +86,15 @@ def gpt(w, batch, options):
         x = x + linear(w, f"{block}.down", functional.gelu(wide, approximate="tanh"))
     scores = linear(w, "head", layer_norm(w, "norm", x))
     return functional.cross_entropy(scores.flatten(0, 1), batch["y"].flatten())
+
+
+def lstm(w, batch, options):
+    x = w["tokens.weight"][batch["x"]]
+    for layer in numbered(w, "layers"):
+        weights = [
+            w[f"{layer}.{part}_l0"] for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        ]
+        start = [x.new_zeros(1, len(x), x.shape[-1])] * 2
+        # What torch.nn.LSTM calls: biases, one layer, no dropout, training, one way, batch first.
+        x = torch.lstm(x, start, weights, True, 1, 0.0, True, False, True)[0]
+    return functional.cross_entropy(linear(w, "head", x).flatten(0, 1), batch["y"].flatten())

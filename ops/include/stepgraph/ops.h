@@ -15,6 +15,7 @@
 #include "stepgraph/ops/optimizer.h"
 #include "stepgraph/ops/parameters.h"
 #include "stepgraph/ops/random.h"
+#include "stepgraph/ops/recurrent.h"
 #include "stepgraph/ops/reduce.h"
 #include "stepgraph/ops/runtime.h"
 #include "stepgraph/ops/safetensors.h"
