@@ -5,6 +5,7 @@ if benchmark_dep.found()
     'core_bench.cc',
     'engine_bench.cc',
     'main.cc',
+    'sized_ops.cc',
     'ops_bench.cc',
     'workload_bench.cc',
     with_cuda ? ['mapped_rings.cu', 'raw_cuda_bench.cc'] : [],

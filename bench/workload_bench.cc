@@ -31,7 +31,8 @@ void AddWorkloadBenchmarks(Device device) {
                                         {"deep", 1},
                                         {"siamese", 8},
                                         {"rollout", 64},
-                                        {"gpt", 8}}) {
+                                        {"gpt", 8},
+                                        {"lstm", 32}}) {
     benchmark::RegisterBenchmark(NameOn(device, std::string("step/") + workload).c_str(), Train,
                                  device, workload)
         ->Arg(batch)
