@@ -4,6 +4,7 @@
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/autodiff.h"
+#include "stepgraph/ops/layout.h"
 #include "tensors/tensor_access.h"
 
 namespace stepgraph {
@@ -15,6 +16,7 @@ kernels::Columns AsMatrix(const char* op, const Tensor& x,
   RequireFloats(op, {&x});
   for (const Tensor* tensor : per_feature) {
     RequireFloats(op, {tensor, &x});
+    RequireUnpadded(op, {tensor});
     if (x.shape().rank() < (x.padded() ? 2 : 1) || tensor->shape() != Shape{x.shape()[-1]} ||
         x.shape()[-1] == 0) {
       Reject("%s: the input is %s, and its last axis should hold %d features", op,
@@ -35,10 +37,13 @@ Tensor SumForWeightAndBias(const kernels::Columns& m, const Tensor& dy, const Te
                              moments.data(), by_row, m);
   const InputGradients::Target weight = to.Into(1);
   const InputGradients::Target bias = to.Into(2);
+  // Two blocks would race for a tensor that is both the weight and the bias.
+  const bool tied = bias.tensor.defined() && bias.tensor.data() == DataOrNull(weight.tensor);
   const kernels::Columns parts{m.parts, m.columns, 1, 2};
-  kLaunch<kernels::FinishNormSums>(device, Width::OfColumns(parts), sums.data(),
-                                   DataOrNull(weight.tensor), weight.add, DataOrNull(bias.tensor),
-                                   bias.add, partial.data(), parts);
+  kLaunch<kernels::FinishNormSums>(
+      device, Width::OfColumns(parts), sums.data(), DataOrNull(weight.tensor), weight.add,
+      tied ? nullptr : DataOrNull(bias.tensor), bias.add, partial.data(), parts);
+  if (tied) to.Add(2, Slice(sums, 0, 1, 2).Reshape({-1}));
   return sums;
 }
 

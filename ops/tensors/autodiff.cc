@@ -89,6 +89,7 @@ class internal::BackwardPass {
               "call it once");
       InputGradients inputs(*this, *node);
       running_sequence = node->sequence;
+      handed_out_.clear();
       std::exchange(node->backward, nullptr)(gradient, inputs);
       node->inputs.clear();
     }
@@ -121,6 +122,9 @@ class internal::BackwardPass {
       }
       return node->store->Write(node->index);
     }
+    // An op that has one tensor as two inputs may hold both targets before it writes to either.
+    if (std::ranges::count(handed_out_, node.get()) > 0) return {node->gradient, true};
+    handed_out_.push_back(node.get());
     const bool add = node->gradient.defined();
     if (!add) {
       node->gradient = NewGradient(*node);
@@ -149,6 +153,7 @@ class internal::BackwardPass {
   std::uint64_t outer_sequence_ = running_sequence;
   std::priority_queue<NodePointer, std::vector<NodePointer>, Earlier> ready_;
   std::vector<std::shared_ptr<GradientStore>> stores_;
+  std::vector<const GradientNode*> handed_out_;  // By Into, to the running backward function.
 };
 
 NodePointer GradientNode::Create(const Tensor& value) {

@@ -210,6 +210,10 @@ void RefuseToMixPadding(const char* op) {
       op);
 }
 
+void RequireUnpadded(const char* op, std::initializer_list<const Tensor*> tensors) {
+  if (std::ranges::any_of(tensors, &Tensor::padded)) RefuseToMixPadding(op);
+}
+
 void RequireSameShape(const char* op, const Tensor& a, const Tensor& b) {
   RequireFloats(op, {&a, &b});
   if (!b.defined() || a.shape() != b.shape()) {

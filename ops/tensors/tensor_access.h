@@ -41,6 +41,8 @@ void RequireFloats(const char* op, std::initializer_list<const Tensor*> tensors)
 bool RequireIntegers(const char* op, const Tensor& tensor, Device device);
 void RequireSamePadding(const char* op, const Tensor& a, const Tensor& b);
 [[noreturn]] void RefuseToMixPadding(const char* op);
+// For a layer's weights, of which every element counts. They may be undefined.
+void RequireUnpadded(const char* op, std::initializer_list<const Tensor*> tensors);
 
 // Throws unless both are float32, with the same shape and the same padding.
 void RequireSameShape(const char* op, const Tensor& a, const Tensor& b);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "op_cases.h"
+#include "stepgraph/ops/elementwise.h"
 #include "stepgraph/ops/linear.h"
 #include "stepgraph/ops/random.h"
 
@@ -39,6 +40,16 @@ const OpCases kLinearCases([]() -> std::vector<OpCase> {
        [](auto& x, auto&) {
          const Tensor y = Linear(x[1])(x[0]);
          return Linear(y)(y.Reshape({-1}).Reshape({3, 3}));
+       },
+       {},
+       {},
+       1,
+       0},
+      {"own_weight",
+       {{3, 4}},
+       [](auto& x, auto&) {
+         const Tensor y = Tanh(x[0]);
+         return Linear(y)(y);
        },
        {},
        {},

@@ -54,6 +54,18 @@ OpCase Layer(const std::string& name, const Shape& shape) {
   return op;
 }
 
+OpCase WithTiedBias() {
+  OpCase op{"layer_norm_tied", {{3, 5}, {5}}};
+  op.make = [](Parameters& parameters) {
+    return [layer = LayerNorm(parameters, "norm", 5)](auto& x, auto&) {
+      LayerNorm norm = layer;
+      norm.weight = norm.bias = x[1].Reshape({5});
+      return norm(x[0]);
+    };
+  };
+  return op;
+}
+
 const OpCases kNormCases([]() -> std::vector<OpCase> {
   return {Batch("small", {5, 3}, true),
           Batch("parts", {7, 10, 11, 2}, true),
@@ -62,7 +74,8 @@ const OpCases kNormCases([]() -> std::vector<OpCase> {
           Batch("evaluating", {3, 4}, false),
           Layer("odd", {2, 3, 5}),
           Layer("wide", {3, 300}),
-          Layer("tall", {530, 3})};
+          Layer("tall", {530, 3}),
+          WithTiedBias()};
 });
 
 }  // namespace
