@@ -98,6 +98,7 @@ Conv2d::Conv2d(Parameters& parameters, const std::string& name, std::int64_t inp
 
 Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
   RequireFloats("Conv2d", {&x, &weight, &bias});
+  RequireUnpadded("Conv2d", {&weight, &bias});
   const Shape& filters = weight.shape();
   if (filters.rank() != 4 || (bias.defined() && bias.shape() != Shape{filters[0]})) {
     Reject("Conv2d: the weight is %s, and needs four axes and a bias for each of the first",

@@ -21,6 +21,7 @@ Linear::Linear(Parameters& parameters, const std::string& name, std::int64_t inp
 
 Tensor Linear::operator()(const Tensor& x, Fused then) const {
   RequireFloats("Linear", {&x, &weight, &bias});
+  RequireUnpadded("Linear", {&weight, &bias});
   if (weight.shape().rank() != 2) {
     Reject("Linear: the weight is %s, and needs two axes", weight.shape().ToString());
   }

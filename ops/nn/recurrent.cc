@@ -100,6 +100,7 @@ Lstm::Lstm(Parameters& parameters, const std::string& name, std::int64_t inputs,
 
 Lstm::Output Lstm::operator()(const Tensor& x, const Memory& start) const {
   RequireFloats("Lstm", {&x, &weight_ih, &weight_hh, &start.hidden, &start.cell});
+  RequireUnpadded("Lstm", {&weight_ih, &weight_hh});
   const Index width = weight_hh.shape()[-1];
   if (weight_hh.shape() != Shape{4 * width, width} || weight_ih.shape()[0] != 4 * width) {
     Reject("Lstm: the weights are %s and %s, and need four gates of one width",

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "cache_testing.h"
+#include "stepgraph/internal/context.h"
 #include "stepgraph/ops.h"
 
 namespace stepgraph {
@@ -65,6 +66,7 @@ TEST_P(Layers, AnOpThatWouldMixInPaddingRefuses) {
       [](const Tensor& x) { Slice(x, 0, 0, 1); },
       [](const Tensor& x) { Concat({x, x}, 0); },
       [](const Tensor& x) { Stack({x, x}, 0); },
+      [](const Tensor& x) { return Linear(x)(x); },
       [](const Tensor& x) { ArgMax(x, 0); },
       [&](const Tensor& x) { Assign(table, x); },
       [](const Tensor& x) { Softmax(Sum(x, {1})); },
@@ -145,6 +147,21 @@ TEST_P(Layers, AKernelHasTheNameOfItsOp) {
   EXPECT_THAT(kernels_of([](const Tensor& x) { return x / Exp(x); }), has("Divide"));
   EXPECT_THAT(kernels_of(Transpose), has("Permute"));
   EXPECT_THAT(kernels_of([](const Tensor& x) { return Sum(x, {0}); }), has("Broadcast"));
+}
+
+TEST_P(Layers, AttentionsMemoryIsLinearInTheLength) {
+  const auto bytes = [&](std::int64_t length) {
+    Parameters parameters(device);
+    const Tensor x = parameters.Add("x", {1, length, 12}, Init::Normal(1));
+    std::size_t peak = 0;
+    Step(stream, [&](StepContext&) {
+      Backward(Sum(CausalAttention(x, 1)));
+      peak = internal::Context::Current()->arena.peak_bytes();
+    }).Run();
+    return peak;
+  };
+  EXPECT_GT(bytes(256), 256 * 12 * sizeof(float));
+  EXPECT_LE(bytes(256), 4 * bytes(64));
 }
 
 TEST_P(Layers, AnIndexOutOfRangeShowsAndTouchesNothing) {
