@@ -38,8 +38,6 @@ struct Gather {
 
 // Only picks from the same line of x can meet, so one thread adds those of a line, in order.
 struct GatherBackward {
-  static constexpr Index kMostPicksOnCuda = 8;
-
   STEPGRAPH_KERNEL static void Run(auto threads, float* dx, const float* dy, const Index* places,
                                    Picks p) {
     threads.ForEachRow({p.outer * p.inner, p.picks}, [=](Index line, auto team) {

@@ -64,7 +64,10 @@ Tensor Gather(const Tensor& x, int axis, const Tensor& indices) {
                            places.data<Index>(), x.data(), ArrayView(indices).data, wide, p);
   return WithGradient(y, {x}, [=](const Tensor& dy, InputGradients& to) {
     const InputGradients::Target dx = to.Into(0);
-    if (device.backend() == Backend::kCuda && p.picks > kernels::GatherBackward::kMostPicksOnCuda) {
+    // A GPU thread may walk a line if that is short, or if there are lines for all. Fixed point has
+    // no such limit, but takes four times the memory of x.
+    const Index most_picks = p.outer * p.inner >= 8192 ? 256 : 8;
+    if (device.backend() == Backend::kCuda && p.picks > most_picks) {
       return AddToRows(dx, dx.tensor.elements(), places, dy);
     }
     if (!dx.add) Clear(dx.tensor);
