@@ -73,7 +73,8 @@ struct Planes {
   Index row_step = 0;  // In the result.
 };
 
-// Each back end takes the planes in tiles, so that it reads and writes whole cache lines.
+// Each back end takes the planes in tiles, so that it reads and writes whole cache lines. They move
+// the padding with the rest, so it stays finite, and zero in a gradient.
 struct Transpose : StridedCopy {
   static void OnCpu(float* dense, const float* source, Index rows, LiveCount unpadded,
                     Strides strides);

@@ -25,7 +25,8 @@ Tensor Softmax(const Tensor& x);
 Tensor LogSoftmax(const Tensor& x);  // Finite also where Softmax rounds to 0.
 
 // Scaled dot-product attention, in which a position sees itself and those before it. Each tensor is
-// [batch, length, width], and `heads` divides the width. Its memory is linear in the length.
+// [batch, length, width], and `heads` divides the width. Its memory is linear in the length. A
+// value that is not finite may spoil earlier positions too.
 Tensor CausalAttention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                        std::int64_t heads);
 // The same for [batch, length, 3 * width], as one Linear gives the three. It spares their copies.

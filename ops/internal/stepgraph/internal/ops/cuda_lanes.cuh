@@ -42,7 +42,12 @@ struct CudaLanes {
   template <typename T>
   STEPGRAPH_KERNEL void Store(T* row, const Pack<T, kCount>& pack) const {
     if (kAligned || IsAlignedFor<Pack<T, kCount>>(row + first)) {
-      *reinterpret_cast<Pack<T, kCount>*>(row + first) = pack;
+      // The compiler splits some plain stores of a vector, and cannot split this one.
+      if constexpr (sizeof pack == sizeof(uint4)) {
+        __stwb(reinterpret_cast<uint4*>(row + first), __builtin_bit_cast(uint4, pack));
+      } else {
+        *reinterpret_cast<Pack<T, kCount>*>(row + first) = pack;
+      }
     } else {
       Each([&](int i) { row[first + i] = pack[i]; });
     }
