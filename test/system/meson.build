@@ -8,6 +8,7 @@ test('docs', python, args: [discover, here / 'docs'], suite: 'docs')
 test('use from outside', python, args: [discover, here / 'install'], env: build_env, depends: [stepgraph_exe, with_cuda ? c_api_lib : []], suite: 'install', timeout: 900)
 if with_simulator
   subdir('hardware')
+  subdir('kernels')
   test('simulate', python, args: [discover, here / 'simulate'], env: build_env, depends: stepgraph_sim_exe, suite: 'install', timeout: 900)
 endif
 if get_option('python') == 'yes'

@@ -25,6 +25,11 @@ std::size_t& SharedLimit(const void* function) {
   return limits->try_emplace(function, kSharedBytes).first->second;
 }
 
+KernelWatcher& Watcher() {
+  static auto* const watcher = new KernelWatcher;
+  return *watcher;
+}
+
 bool WithinLimits(dim3 grid, dim3 block) {
   const auto within = [](dim3 size, dim3 limit) {
     return std::min({size.x, size.y, size.z}) > 0 && size.x <= limit.x && size.y <= limit.y &&
@@ -61,12 +66,20 @@ void LaunchKernel(const cudaLaunchConfig_t& how, const void* function, void** ar
   }
   SubmitKernel(Resolve(how.stream), launch, [launch] {
     const CUfunc_st& code = launch->function;
-    return RunGrid(launch->grid, launch->block, launch->shared_bytes,
-                   [&] { code.invoke(code.address, launch->arguments.data()); });
+    std::optional<double> microseconds;
+    const auto run = [&] {
+      microseconds = RunGrid(launch->grid, launch->block, launch->shared_bytes,
+                             [&] { code.invoke(code.address, launch->arguments.data()); });
+    };
+    const auto [x, y, z] = launch->grid;
+    Watcher() ? Watcher()(code.symbol, std::size_t{x} * y * z, run) : run();
+    return microseconds;
   });
 }
 
 }  // namespace
+
+void WatchKernels(KernelWatcher watcher) { Watcher() = std::move(watcher); }
 
 void RegisterKernel(const void* function, std::span<const Parameter> parameters, Invoker invoke,
                     const std::string& symbol) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -58,6 +59,12 @@ bool FailurePending();
 // Calls since the last Reset or ClearCallCounts, by function.
 std::map<std::string, int> CallCounts();
 void ClearCallCounts();
+
+// From now on, each of the program's own kernels is run by calling `watcher`, which must call
+// `run`.
+using KernelWatcher = std::function<void(const std::string& symbol, std::size_t blocks,
+                                         const std::function<void()>& run)>;
+void WatchKernels(KernelWatcher watcher);
 
 // Why the device faulted, or empty.
 std::string Fault();
