@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/sliding_window.h"
 
 // CPU kernels that call oneDNN. `outputs` counts the output channels, and `bias` may be null. No
 // size is 0, and gradients are overwritten.

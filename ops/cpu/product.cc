@@ -76,12 +76,13 @@ void MultiplyPanel(const Panel& panel, const Product::Operand& a, Index rows, fl
   const auto tile = [&]<int kRows>(std::integral_constant<int, kRows> /*rows*/) {
     MultiplyTile<kWidth, kRows, kVectors>(panel, a.At(row, 0), a.transposed ? 1 : a.step,
                                           a.transposed ? a.step : 1, c + row * c_step, c_step);
-    row += kRows;
+    return kRows;
   };
   // Eight rows are better taken as four and four than as six, one and one.
-  while (rows - row >= kTileRows && rows - row != 8) tile(std::integral_constant<int, kTileRows>());
-  while (rows - row >= 4) tile(std::integral_constant<int, 4>());
-  while (row < rows) tile(std::integral_constant<int, 1>());
+  while (rows - row >= kTileRows && rows - row != 8)
+    row += tile(std::integral_constant<int, kTileRows>());
+  while (rows - row >= 4) row += tile(std::integral_constant<int, 4>());
+  while (row < rows) row += tile(std::integral_constant<int, 1>());
 }
 
 template <int kWidth>

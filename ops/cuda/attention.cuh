@@ -25,7 +25,9 @@ struct Task {
     Store(const_cast<float*>(to.data), to, left, sums);
   }
   // A query's place in `log_sums`. Rows past the end get the last one's, and are never written.
-  STEPGRAPH_KERNEL Index Query(Index row) const { return head * h.length + Lesser(row, h.length - 1); }
+  STEPGRAPH_KERNEL Index Query(Index row) const {
+    return head * h.length + Lesser(row, h.length - 1);
+  }
 
   Heads h;
   Index head, top, left;
@@ -37,11 +39,13 @@ STEPGRAPH_KERNEL void ForTasks(Heads h, bool of_queries, auto f) {
   const Index tiles = DivideUp(h.length, kSide);
   for (Index i = blockIdx.x; i < tiles * h.count() * slices; i += gridDim.x) {
     const Index tile = i / slices / h.count();
-    f(Task{h, i / slices % h.count(), (of_queries ? tiles - 1 - tile : tile) * kSide, i % slices * kSide});
+    f(Task{h, i / slices % h.count(), (of_queries ? tiles - 1 - tile : tile) * kSide,
+           i % slices * kSide});
   }
 }
 
-STEPGRAPH_KERNEL void Forward(Task task, float* y, float* log_sums, const float* q, const float* k, const float* v) {
+STEPGRAPH_KERNEL void Forward(Task task, float* y, float* log_sums, const float* q, const float* k,
+                              const float* v) {
   const float scale = task.h.scale();
   Fragment sums;
   Quad most = CudaLanes<4>::Repeat(-FLT_MAX);
@@ -67,14 +71,16 @@ STEPGRAPH_KERNEL void Forward(Task task, float* y, float* log_sums, const float*
     const float sum = MergeOver(16, total[i], [](float a, float b) { return a + b; });
     Four([&](int j) { sums.at[i][j] /= sum; });
     const Index row = task.top + Row(i);
-    if (Across() == 0 && task.left == 0 && row < task.h.length) log_sums[task.Query(row)] = most[i] + logf(sum);
+    if (Across() == 0 && task.left == 0 && row < task.h.length)
+      log_sums[task.Query(row)] = most[i] + logf(sum);
   });
   task.Write(task.Out(y, task.top), sums);
 }
 
 // It also leaves each query's dy · y in `levels`, for ToKeys.
-STEPGRAPH_KERNEL void ToQueries(Task task, float* dq, float* levels, const float* dy, const float* y,
-                                const float* log_sums, const float* q, const float* k, const float* v) {
+STEPGRAPH_KERNEL void ToQueries(Task task, float* dq, float* levels, const float* dy,
+                                const float* y, const float* log_sums, const float* q,
+                                const float* k, const float* v) {
   const float scale = task.h.scale();
   Quad logs;
   Quad level;
@@ -85,7 +91,8 @@ STEPGRAPH_KERNEL void ToQueries(Task task, float* dq, float* levels, const float
                                               task.Out(dy, row).data, task.Out(y, row).data);
     level[i] = MergeOver(16, sum, [](float a, float b) { return a + b; });
     logs[i] = log_sums[task.Query(row)];
-    if (Across() == 0 && task.left == 0 && row == task.top + Row(i)) levels[task.Query(row)] = level[i];
+    if (Across() == 0 && task.left == 0 && row == task.top + Row(i))
+      levels[task.Query(row)] = level[i];
   });
   Fragment sums;
   for (Index key = 0; key <= task.top; key += kSide) {
@@ -102,7 +109,8 @@ STEPGRAPH_KERNEL void ToQueries(Task task, float* dq, float* levels, const float
 
 // Here a tile's rows are keys, and its columns queries.
 STEPGRAPH_KERNEL void ToKeys(Task task, float* dk, float* dv, const float* levels, const float* dy,
-                             const float* log_sums, const float* q, const float* k, const float* v) {
+                             const float* log_sums, const float* q, const float* k,
+                             const float* v) {
   const float scale = task.h.scale();
   Fragment key_sums;
   Fragment value_sums;
@@ -127,34 +135,45 @@ STEPGRAPH_KERNEL void ToKeys(Task task, float* dk, float* dv, const float* level
 }  // namespace stepgraph::kernels::tiles
 
 static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, 2)
-    Attention(float* y, float* log_sums, const float* q, const float* k, const float* v, sg_kernels::Heads h) {
+    Attention(float* y, float* log_sums, const float* q, const float* k, const float* v,
+              sg_kernels::Heads h) {
   using namespace sg_kernels::tiles;
   ForTasks(h, /*of_queries=*/true, [&](Task task) { Forward(task, y, log_sums, q, k, v); });
 }
 
 static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, 1)
-    AttentionBackwardQueries(float* dq, float* levels, const float* dy, const float* y, const float* log_sums,
-                             const float* q, const float* k, const float* v, sg_kernels::Heads h) {
+    AttentionBackwardQueries(float* dq, float* levels, const float* dy, const float* y,
+                             const float* log_sums, const float* q, const float* k, const float* v,
+                             sg_kernels::Heads h) {
   using namespace sg_kernels::tiles;
-  ForTasks(h, /*of_queries=*/true, [&](Task task) { ToQueries(task, dq, levels, dy, y, log_sums, q, k, v); });
+  ForTasks(h, /*of_queries=*/true,
+           [&](Task task) { ToQueries(task, dq, levels, dy, y, log_sums, q, k, v); });
 }
 
 static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, 1)
-    AttentionBackwardKeys(float* dk, float* dv, const float* levels, const float* dy, const float* log_sums,
-                          const float* q, const float* k, const float* v, sg_kernels::Heads h) {
+    AttentionBackwardKeys(float* dk, float* dv, const float* levels, const float* dy,
+                          const float* log_sums, const float* q, const float* k, const float* v,
+                          sg_kernels::Heads h) {
   using namespace sg_kernels::tiles;
-  ForTasks(h, /*of_queries=*/false, [&](Task task) { ToKeys(task, dk, dv, levels, dy, log_sums, q, k, v); });
+  ForTasks(h, /*of_queries=*/false,
+           [&](Task task) { ToKeys(task, dk, dv, levels, dy, log_sums, q, k, v); });
 }
 
 // NOLINTBEGIN(misc-definitions-in-headers): only kernels.cu includes this.
-void sg_kernels::Attention::OnCuda(Device device, float* y, float* log_sums, const float* q, const float* k, const float* v, Heads h) {
+void sg_kernels::Attention::OnCuda(Device device, float* y, float* log_sums, const float* q,
+                                   const float* k, const float* v, Heads h) {
   LaunchOwn(device, "Attention", ::Attention, tiles::ShapeOfHeads(h), y, log_sums, q, k, v, h);
 }
 
-void sg_kernels::AttentionBackward::OnCuda(Device device, float* dq, float* dk, float* dv, const float* dy, const float* y, const float* log_sums, const float* q, const float* k, const float* v, Heads h) {
+void sg_kernels::AttentionBackward::OnCuda(Device device, float* dq, float* dk, float* dv,
+                                           const float* dy, const float* y, const float* log_sums,
+                                           const float* q, const float* k, const float* v,
+                                           Heads h) {
   const Tensor levels = Tensor::Empty(device, {h.count(), h.length});
   const LaunchShape shape = tiles::ShapeOfHeads(h);
-  LaunchOwn(device, "AttentionBackwardQueries", AttentionBackwardQueries, shape, dq, levels.data(), dy, y, log_sums, q, k, v, h);
-  LaunchOwn(device, "AttentionBackwardKeys", AttentionBackwardKeys, shape, dk, dv, levels.data(), dy, log_sums, q, k, v, h);
+  LaunchOwn(device, "AttentionBackwardQueries", AttentionBackwardQueries, shape, dq, levels.data(),
+            dy, y, log_sums, q, k, v, h);
+  LaunchOwn(device, "AttentionBackwardKeys", AttentionBackwardKeys, shape, dk, dv, levels.data(),
+            dy, log_sums, q, k, v, h);
 }
 // NOLINTEND(misc-definitions-in-headers)

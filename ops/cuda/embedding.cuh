@@ -5,11 +5,11 @@
 #include "kernels/sequence.h"
 #include "stepgraph/internal/ops/cuda_kernel.cuh"
 
-// Atomic sums of floats depend on their order, and those of integers do not. So the tokens' gradients
-// are added up in fixed point, which needs no sort and gives the same bits on every run. Each row of
-// the table gets a scale from the largest term that it receives. Of the 63 bits, those that its sum
-// cannot need lie below that term: 47 with 16,384 tokens. A term that is not finite makes its whole
-// row NaN.
+// Atomic sums of floats depend on their order, and those of integers do not. So the tokens'
+// gradients are added up in fixed point, which needs no sort and gives the same bits on every run.
+// Each row of the table gets a scale from the largest term that it receives. Of the 63 bits, those
+// that its sum cannot need lie below that term: 47 with 16,384 tokens. A term that is not finite
+// makes its whole row NaN.
 namespace stepgraph::kernels {
 
 struct FixedPointRows {
@@ -39,8 +39,12 @@ struct FixedPointRows {
   }
 
   // A thread has four neighbouring columns. They are dealt out so that a warp's atomics coalesce.
-  STEPGRAPH_KERNEL Index Place(Index column) const { return column % 4 * DivideUp(width, 4) + column / 4; }
-  STEPGRAPH_HOST_DEVICE static Index Pitch(Index width) { return Lesser<Index>(width, 4) * DivideUp(width, 4); }
+  STEPGRAPH_KERNEL Index Place(Index column) const {
+    return column % 4 * DivideUp(width, 4) + column / 4;
+  }
+  STEPGRAPH_HOST_DEVICE static Index Pitch(Index width) {
+    return Lesser<Index>(width, 4) * DivideUp(width, 4);
+  }
 
   Row* rows;
   Word* sums;
@@ -56,12 +60,16 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
   using namespace sg_kernels;
   table.ForTokens([&](Index token, Index index, CudaCells cells) {
     unsigned largest = 0;
-    const auto each = [&](Index, float term) { largest = Greater(largest, __float_as_uint(fabsf(term))); };
+    const auto each = [&](Index, float term) {
+      largest = Greater(largest, __float_as_uint(fabsf(term)));
+    };
     cells.Map(each, dy + token * table.width);
     // Most threads find that another has been higher, and spare their atomic.
     volatile FixedPointRows::Row& seen = table.rows[index];
-    if (largest > seen.largest) atomicMax(&table.rows[index].largest, FixedPointRows::Word{largest});
-    if (cells.lane == 0) atomicMax(&table.rows[index].owner, static_cast<FixedPointRows::Word>(token));
+    if (largest > seen.largest)
+      atomicMax(&table.rows[index].largest, FixedPointRows::Word{largest});
+    if (cells.lane == 0)
+      atomicMax(&table.rows[index].owner, static_cast<FixedPointRows::Word>(token));
   });
 }
 
@@ -69,7 +77,8 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
     EmbedBackwardSums(const float* dy, sg_kernels::FixedPointRows table) {
   using namespace sg_kernels;
   table.ForTokens([&](Index token, Index index, CudaCells cells) {
-    const auto add = [&, shift = table.Shift(index), sums = table.Sums(index)](Index i, float term) {
+    const auto add = [&, shift = table.Shift(index), sums = table.Sums(index)](Index i,
+                                                                               float term) {
       const auto fixed = static_cast<FixedPointRows::Word>(__float2ll_rn(ldexpf(term, shift)));
       if (fixed != 0) atomicAdd(sums + table.Place(i), fixed);
     };
@@ -83,7 +92,8 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
   table.ForTokens([&](Index token, Index index, CudaCells cells) {
     if (static_cast<Index>(table.rows[index].owner) != token) return;
     const bool finite = table.rows[index].largest < __float_as_uint(INFINITY);
-    const auto add = [&, shift = table.Shift(index), sums = table.Sums(index)](Index i, float& gradient) {
+    const auto add = [&, shift = table.Shift(index), sums = table.Sums(index)](Index i,
+                                                                               float& gradient) {
       const auto sum = static_cast<float>(static_cast<long long>(sums[table.Place(i)]));
       gradient += finite ? ldexpf(sum, -shift) : NAN;
     };
@@ -92,13 +102,23 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): only kernels.cu includes this.
-void sg_kernels::EmbedBackward::OnCuda(Device device, float* dtable, const float* dy, const void* index_data, bool wide, Index tokens, Index count, Index width, LiveCount unpadded) {
+void sg_kernels::EmbedBackward::OnCuda(Device device, float* dtable, const float* dy,
+                                       const void* index_data, bool wide, Index tokens, Index count,
+                                       Index width, LiveCount unpadded) {
   const Index words = 2 * count + Lesser(count, tokens) * FixedPointRows::Pitch(width);
   const Tensor scratch = Tensor::Empty(device, {words}, DType::kUInt64);
   auto* const first = scratch.data<FixedPointRows::Word>();
   RunOp(device, [&](const Stream& stream) { stream.Zero(first, ArrayView(scratch).bytes()); });
   const Index bits = 62 - static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(tokens)));
-  const FixedPointRows table{reinterpret_cast<FixedPointRows::Row*>(first), first + 2 * count, index_data, wide ? 1 : 0, tokens, count, width, bits, unpadded};
+  const FixedPointRows table{reinterpret_cast<FixedPointRows::Row*>(first),
+                             first + 2 * count,
+                             index_data,
+                             wide ? 1 : 0,
+                             tokens,
+                             count,
+                             width,
+                             bits,
+                             unpadded};
   const LaunchShape shape = ShapeOf(Width::OfCells(tokens, width), device);
   LaunchOwn(device, "EmbedBackwardScales", EmbedBackwardScales, shape, dy, table);
   LaunchOwn(device, "EmbedBackwardSums", EmbedBackwardSums, shape, dy, table);

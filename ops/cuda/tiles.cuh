@@ -76,7 +76,9 @@ STEPGRAPH_KERNEL Fragment Dots(Matrix a, Matrix b) {
 // gives them, while a thread's columns of `sums` are neighbours.
 STEPGRAPH_KERNEL void Mix(Fragment& sums, Fragment& weights, Matrix b, Index left) {
   __syncthreads();
-  weights.Each([](int i, int j, float weight) { SharedRow(0, Row(i))[Column(j) / 4][Column(j) % 4] = weight; });
+  weights.Each([](int i, int j, float weight) {
+    SharedRow(0, Row(i))[Column(j) / 4][Column(j) % 4] = weight;
+  });
   Load(1, b, left);
   __syncthreads();
   const auto quads = static_cast<int>(DivideUp(Lesser<Index>(b.rows, kSide), 4));

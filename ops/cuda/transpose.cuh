@@ -26,21 +26,26 @@ static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::
     const Index rows = Lesser<Index>(kSide, planes.rows - top);
     const Index columns = Lesser<Index>(kSide, planes.columns() - left);
     if (line < columns) {
-      const float* from = source + planes.source.OfRow(plane) + (left + line) * planes.column_step() + top;
-      CudaCells{rows, lane, 8}.Map([&](Index i, float in) { shared[line * kPitch + i] = in; }, from);
+      const float* from =
+          source + planes.source.OfRow(plane) + (left + line) * planes.column_step() + top;
+      CudaCells{rows, lane, 8}.Map([&](Index i, float in) { shared[line * kPitch + i] = in; },
+                                   from);
     }
     __syncthreads();
     if (line < rows) {
       float* to = dense + planes.dense.OfRow(plane) + (top + line) * planes.row_step + left;
-      CudaCells{columns, lane, 8}.Map([&](Index i, float& out) { out = shared[i * kPitch + line]; }, to);
+      CudaCells{columns, lane, 8}.Map([&](Index i, float& out) { out = shared[i * kPitch + line]; },
+                                      to);
     }
     __syncthreads();
   }
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers): only kernels.cu includes this.
-void sg_kernels::Transpose::OnCuda(Device device, float* dense, const float* source, Index /*rows*/, LiveCount /*unpadded*/, Strides strides) {
+void sg_kernels::Transpose::OnCuda(Device device, float* dense, const float* source, Index /*rows*/,
+                                   LiveCount /*unpadded*/, Strides strides) {
   const Planes planes(strides);
-  const Index tiles = planes.count * DivideUp(planes.rows, kTransposedSide) * DivideUp(planes.columns(), kTransposedSide);
+  const Index tiles = planes.count * DivideUp(planes.rows, kTransposedSide) *
+                      DivideUp(planes.columns(), kTransposedSide);
   LaunchOwn(device, "Transpose", ::Transpose, ShapeOfTiles(tiles), dense, source, planes);
 }

@@ -60,7 +60,7 @@ struct Broadcasting {
 
 // The base of an op of two tensors. `Op` supplies Value(a, b).
 template <typename Op>
-struct Binary {
+struct Binary {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no members.
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* a, const float* b,
                                    LiveCount unpadded, Broadcasting shape) {
     const Index real = unpadded.Load();
@@ -103,7 +103,7 @@ struct Equal : Binary<Equal> {
 };
 
 template <typename Op>
-struct Ternary {
+struct Ternary {  // NOLINT(bugprone-crtp-constructor-accessibility): it has no members.
   STEPGRAPH_KERNEL static void Run(auto threads, float* y, const float* a, const float* b,
                                    const float* c, LiveCount unpadded, Broadcasting shape) {
     const Index real = unpadded.Load();

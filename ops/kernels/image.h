@@ -77,6 +77,7 @@ struct MaxPool {
         w.ForPixelsAt(corner, [&](Index input, Index place) {
           const auto rival = lanes.Load(x + input * w.channels);
           lanes.Each([&](int i) {
+            // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
             const bool wins = (rival[i] > best[i]) | (rival[i] != rival[i]);
             winner[i] = wins ? static_cast<std::int32_t>(place) : winner[i];
             best[i] = wins ? rival[i] : best[i];

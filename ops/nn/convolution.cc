@@ -2,6 +2,7 @@
 
 #include "building_blocks.h"
 #include "cpu/onednn_convolution.h"
+#include "kernels/image.h"
 #include "slide_over.h"
 #include "stepgraph/internal/ops/gemm.h"
 #include "stepgraph/internal/ops/launch.h"

@@ -1,4 +1,5 @@
 #include "building_blocks.h"
+#include "kernels/image.h"
 #include "slide_over.h"
 #include "stepgraph/internal/ops/launch.h"
 #include "stepgraph/ops/autodiff.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/image.h"
+#include "kernels/sliding_window.h"
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph {

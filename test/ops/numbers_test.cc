@@ -23,7 +23,10 @@ Tensor TensorOf(Device device, const std::vector<T>& values) {
 
 TEST_P(OpValues, ExpAndItsKinAreWithinFourUlp) {
   std::vector<float> x;
-  for (float size = 1e-20F; size < 87; size *= 1.01F) x.insert(x.end(), {size, -size});
+  for (int i = 0; i < 5000; ++i) {
+    const auto size = static_cast<float>(87 * std::pow(0.99, i));
+    x.insert(x.end(), {size, -size});
+  }
   const auto expect_close = [&](Tensor (*op)(const Tensor&), double (*exact)(double)) {
     const std::vector<float> y = op(TensorOf(device, x)).ToHost();
     for (std::size_t i = 0; i < x.size(); ++i) {

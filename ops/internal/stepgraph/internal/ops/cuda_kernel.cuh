@@ -55,16 +55,17 @@ namespace sg_kernels = stepgraph::kernels;
 // Defines the __global__ function of kernels::Kernel, whose Run has `count` parameters after
 // `threads`. Use it outside any namespace. Profilers and the audit read the function's symbol, so
 // it is not a template, whose name would carry arguments. The LIST macros stand in for a pack.
-#define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                                    \
-  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads, sg_kernels::kBlocksPerSm<sg_kernels::Kernel>) \
-      Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                             \
-    sg_kernels::Kernel::Run(sg_kernels::CudaThreads(),                                          \
-                            STEPGRAPH_LIST_##count(STEPGRAPH_ARGUMENT, Kernel));                \
-  }                                                                                             \
-  template <>                                                                                   \
-  auto sg_kernels::GlobalFunction<sg_kernels::Kernel>() {                                       \
-    return ::Kernel;                                                                            \
-  }                                                                                             \
+#define STEPGRAPH_CUDA_KERNEL(Kernel, count)                                             \
+  static __global__ void __launch_bounds__(sg_kernels::kBlockThreads,                    \
+                                           sg_kernels::kBlocksPerSm<sg_kernels::Kernel>) \
+      Kernel(STEPGRAPH_LIST_##count(STEPGRAPH_PARAMETER, Kernel)) {                      \
+    sg_kernels::Kernel::Run(sg_kernels::CudaThreads(),                                   \
+                            STEPGRAPH_LIST_##count(STEPGRAPH_ARGUMENT, Kernel));         \
+  }                                                                                      \
+  template <>                                                                            \
+  auto sg_kernels::GlobalFunction<sg_kernels::Kernel>() {                                \
+    return ::Kernel;                                                                     \
+  }                                                                                      \
   template struct sg_kernels::OnCuda<sg_kernels::Kernel>
 
 #define STEPGRAPH_PARAMETER(Kernel, i) sg_kernels::ParameterOf<sg_kernels::Kernel, i> p##i

@@ -10,8 +10,9 @@
 #include "stepgraph/internal/ops/exponential.h"
 #include "stepgraph/internal/ops/launch_shape.h"
 
-// The loops of kernel.h on CUDA. In those over a matrix, a block's x runs along a row and its y down
-// the rows, so no thread divides to find its place. launch_shape.h says what else they rely on.
+// The loops of kernel.h on CUDA. In those over a matrix, a block's x runs along a row and its y
+// down the rows, so no thread divides to find its place. launch_shape.h says what else they rely
+// on.
 namespace stepgraph::kernels {
 
 STEPGRAPH_KERNEL unsigned ThreadInBlock() { return threadIdx.y * blockDim.x + threadIdx.x; }
@@ -60,7 +61,9 @@ STEPGRAPH_KERNEL CudaCells CellsOfRow(Index n) {
 class CudaTeam {
  public:
   STEPGRAPH_KERNEL CudaTeam(const Rows& rows, Index row)
-      : partial_(rows.partial), slot_(row * Rows::kMostReductions), known_(slot_ + rows.pass),
+      : partial_(rows.partial),
+        slot_(row * Rows::kMostReductions),
+        known_(slot_ + rows.pass),
         writes_(rows.pass == Rows::kMostReductions) {}
 
   STEPGRAPH_KERNEL bool leader() const { return writes_ && CellsOfRow(0).lane == 0; }
@@ -87,7 +90,8 @@ class CudaTeam {
       return a.first > b.first ? Pair{a.first, a.second + b.second * shrink}
                                : Pair{b.first, b.second + a.second * shrink};
     };
-    return Reduce(n, Pair{-FLT_MAX, 0}, merge, [](Index, float value) { return Pair{value, 1}; }, x);
+    return Reduce(
+        n, Pair{-FLT_MAX, 0}, merge, [](Index, float value) { return Pair{value, 1}; }, x);
   }
 
  private:
@@ -119,7 +123,9 @@ class CudaTeam {
 
 // Every thread of the grid must make the same calls.
 struct CudaThreads {
-  STEPGRAPH_KERNEL static bool leader() { return blockIdx.x == 0 && blockIdx.y == 0 && ThreadInBlock() == 0; }
+  STEPGRAPH_KERNEL static bool leader() {
+    return blockIdx.x == 0 && blockIdx.y == 0 && ThreadInBlock() == 0;
+  }
 
   STEPGRAPH_KERNEL static void Barrier() { __syncthreads(); }
 
@@ -218,9 +224,11 @@ struct CudaThreads {
         }
         __syncthreads();
         if (threadIdx.y >= half) continue;
-        lanes.Each([&](int i) { sums[i] = sums[i] + shared[i * kBlockThreads + half * blockDim.x]; });
+        lanes.Each(
+            [&](int i) { sums[i] = sums[i] + shared[i * kBlockThreads + half * blockDim.x]; });
       }
-      if (threadIdx.y == 0 && inside) lanes.Each([&](int i) { store(part, lanes.first + i, sums[i]); });
+      if (threadIdx.y == 0 && inside)
+        lanes.Each([&](int i) { store(part, lanes.first + i, sums[i]); });
       __syncthreads();
     }
   }
