@@ -1,4 +1,5 @@
 host_samples = {
+  'carried-state': files('carried_state.cc'),
   'data-parallel': files('data_parallel.cc'),
   'model': files('model.cc'),
   'own-workload': files('own_workload.cc'),

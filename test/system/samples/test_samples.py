@@ -23,6 +23,9 @@ class Samples(unittest.TestCase):
     def test_a_model_from_ops(self):
         self.assertIn("199 replays", self.run_sample("model", *(["gpu"] * (DEVICE == "cuda"))))
 
+    def test_an_lstm_carries_its_state(self):
+        self.assertLess(float(self.run_sample("carried-state").split()[1]), 0.003)
+
     def test_an_own_workload_gets_the_commands(self):
         flags = ["bottleneck", "--device", DEVICE, "--set", "width=3", "--steps", "5"]
         self.assertIn("test accuracy", self.run_sample("own-workload", "train", *flags))
