@@ -16,7 +16,7 @@ Launch = collections.namedtuple("Launch", "case kernel blocks bytes steps")
 # A matrix of 640 KiB, with four times the rows and four times the width; and two extreme shapes.
 BASE, TALLER, WIDER = ("others", 320, 512), ("others", 1280, 512), ("others", 320, 2048)
 FLAT, THIN = ("others", 20, 16384), ("others", 40960, 8)
-PRODUCTS, MORE_PRODUCTS = ("products", 64, 512), ("products", 256, 512)
+PRODUCTS, MORE_PRODUCTS = ("products", 128, 512), ("products", 512, 512)
 
 
 @functools.cache
