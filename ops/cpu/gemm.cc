@@ -26,7 +26,10 @@ Tile TileOf(const Gemm& g, Index share, Index shares) {
     return g.m / down + (width < kNarrow ? 2 * kNarrow : width);
   };
   Index down = g.m < shares ? 1 : shares;
-  for (Index other = 1; other < shares && g.k > 1; ++other) {
+  // At a small batch, a weight's gradient is larger than what it is made from. Cut by rows, each
+  // part is already in the cache of the thread that the optimizer gives it to.
+  const bool by_rows = g.k == 1 || (g.a.transposed && g.k <= g.m);
+  for (Index other = 1; other < shares && !by_rows; ++other) {
     if (shares % other == 0 && other <= g.m && reads(other) < reads(down)) down = other;
   }
   const Index across = shares / down;

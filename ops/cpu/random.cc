@@ -71,7 +71,7 @@ void ForDraws(Index n, Index cost, Random random, auto f) {
 
 void Draw::OnCpu(float* y, Index n, float offset, float scale, bool normal,
                  const RandomPosition* position, std::uint64_t op) {
-  ForDraws(n, normal ? 32 : 4, {position, op},
+  ForDraws(n, normal ? 128 : 4, {position, op},
            [=](Index first, Index count, const std::uint32_t* words) {
              if (!normal) {
                return Simd(
