@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "stepgraph/internal/ops/cpu_threads.h"
 #include "vectors.h"
 
@@ -13,6 +17,20 @@ namespace stepgraph::kernels {
 namespace {
 
 constexpr Index kDrawnAtOnce = 128;
+
+void MultiplyLowerHalves(auto& words, std::uint32_t by) { words = (words & 0xFFFFFFFF) * by; }
+
+// The compiler makes several instructions of that, where x86 has one.
+#ifdef __x86_64__
+__attribute__((target("avx2"))) void MultiplyLowerHalves(Vector<std::uint64_t, 4>& words,
+                                                         std::uint32_t by) {
+  StoreVector(&words, _mm256_mul_epu32(__m256i(words), _mm256_set1_epi64x(by)));
+}
+__attribute__((target("avx512f"))) void MultiplyLowerHalves(Vector<std::uint64_t, 8>& words,
+                                                            std::uint32_t by) {
+  StoreVector(&words, _mm512_maskz_mul_epu32(0xFF, __m512i(words), _mm512_set1_epi64(by)));
+}
+#endif
 
 // Each word has 64 bits to itself, where its products fit. Only its lower half counts. Four vectors
 // go side by side, since a round must wait for the multiplications of the one before.
@@ -35,8 +53,10 @@ void PhiloxVectors(std::uint32_t* out, Random::Input input) {
   });
   for (std::uint64_t round = 0; round < 10; ++round) {
     Unrolled<kSideBySide>([&](auto i) {
-      const Wide first = (words[i][0] & kLow) * 0xD2511F53;
-      const Wide second = (words[i][2] & kLow) * 0xCD9E8D57;
+      Wide first = words[i][0];
+      Wide second = words[i][2];
+      MultiplyLowerHalves(first, 0xD2511F53);
+      MultiplyLowerHalves(second, 0xCD9E8D57);
       words[i][0] = (second >> 32) ^ words[i][1] ^ (input.key + round * 0x9E3779B9);
       words[i][1] = second;
       words[i][2] = (first >> 32) ^ words[i][3] ^ ((input.key >> 32) + round * 0xBB67AE85);
