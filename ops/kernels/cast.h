@@ -110,6 +110,13 @@ struct CastThrough {
   STEPGRAPH_KERNEL static void Run(auto threads, void* y, const void* x, DType to, DType from,
                                    Index n) {
     threads.InPacks(n, [=](auto lanes) {
+      if (std::is_same_v<Middle, float> &&
+          to == DType::kFloat32) {  // The usual case goes straight.
+        return WithElement(from, [&]<typename From>(From /*element*/) {
+          const auto each = [](Index, float& out, From in) { out = Converted<float>(in); };
+          lanes.Map(each, static_cast<float*>(y), static_cast<const From*>(x));
+        });
+      }
       auto middle = lanes.Repeat(Middle{});
       WithElement(from, [&]<typename From>(From /*element*/) {
         const auto in = lanes.Load(static_cast<const From*>(x));
