@@ -3,20 +3,23 @@
 
 namespace stepgraph::kernels {
 
-// Each thread owns a range of the table's rows, and adds its own tokens in their order.
+// The table's rows are dealt out in turn, since common words have neighbouring numbers. Each thread
+// adds its own tokens in their order.
 void EmbedBackward::OnCpu(float* dtable, const float* dy, const void* index_data, bool wide,
                           Index tokens, Index count, Index width, LiveCount unpadded) {
   const Integers indices{index_data, wide};
   const Index real = unpadded.Load();
-  Parallel(count, DivideUp(2 * tokens * width, count), [=](Index begin, Index end) {
+  const Index shares = SharesFor(count, DivideUp(2 * tokens * width, count));
+  const auto add_own = [=](Index share) {
     for (Index token = 0; token < real; ++token) {
       const Index index = indices[token];
-      if (index < begin || index >= end) continue;
+      if (index < 0 || index >= count || index % shares != share) continue;
       CpuTeam::Map(
           width, [](Index, float& sum, float gradient) { sum += gradient; }, dtable + index * width,
           dy + token * width);
     }
-  });
+  };
+  RunShares(shares, [&](Index share) { Vectorised([=](auto /*width*/) { add_own(share); }); });
 }
 
 }  // namespace stepgraph::kernels

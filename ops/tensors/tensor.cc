@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gradient_store.h"
+#include "kernels/elementwise.h"
 #include "stepgraph/engine/memory.h"
 #include "stepgraph/internal/capture_gate.h"
 #include "stepgraph/internal/ops/launch.h"
@@ -231,6 +232,11 @@ int AxisOf(const char* op, const Tensor& tensor, int axis) {
 }
 
 void Clear(const Tensor& tensor) {
+  if (tensor.dtype() ==
+      DType::kFloat32) {  // Unlike the stream's fill, it uses all of a CPU's threads.
+    return kLaunch<kernels::Full>(tensor.device(), Width::OfMap(tensor.elements()), tensor.data(),
+                                  0, tensor.elements());
+  }
   const ArrayView array = tensor;
   RunOp(tensor.device(),
         [&](const Stream& stream) { stream.Zero(const_cast<void*>(array.data), array.bytes()); });
