@@ -77,7 +77,7 @@ void Attention::OnCpu(float* y, float* log_sums, const float* q, const float* k,
         most[i] = Greater(most[i], sees ? score : -INFINITY);
       });
       tile.ForScores([&](Index at, int i, bool sees) {
-        const float weight = ExpOf((scores[at] - most[i]) * scale);
+        const float weight = ExpOfNegative((scores[at] - most[i]) * scale);
         total[i] += scores[at] = sees ? weight : 0;
       });
       float* logs = log_sums + tile.head * h.length + tile.top;
@@ -110,7 +110,7 @@ void AttentionBackward::OnCpu(float* dq, float* dk, float* dv, const float* dy, 
             CpuTeam::Sum(h.depth, [](Index, float a, float b) { return a * b; }, dy + row, y + row);
       }
       tile.ForScores([&](Index at, int i, bool sees) {
-        const float weight = ExpOf(weights[at] * scale - logs[i]);
+        const float weight = ExpOfNegative(weights[at] * scale - logs[i]);
         const float dscore = weight * (dscores[at] - level[i]) * scale;
         weights[at] = sees ? weight : 0;
         dscores[at] = sees ? dscore : 0;

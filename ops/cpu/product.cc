@@ -1,6 +1,6 @@
-// A library packs both operands of a product, and takes microseconds to set that up. For the small
-// layers where graphs pay, that is much of the time. Here a tile of c stays in registers, a is read
-// where it lies, and only a panel of b is ever copied.
+// oneDNN is near the processor's peak on most products, but slower on narrow ones, and it adds no
+// bias. In our own loop a tile of c stays in registers, a is read where it lies, and only a panel
+// of b is ever copied.
 
 #include "product.h"
 

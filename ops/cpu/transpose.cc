@@ -29,8 +29,15 @@ void Transpose::OnCpu(float* dense, const float* source, Index /*rows*/, LiveCou
         const Index columns = std::min(kColumns, planes.columns() - left);
         const float* from = source + planes.source.OfRow(plane) + left * planes.column_step() + top;
         float* to = dense + planes.dense.OfRow(plane) + top * planes.row_step + left;
-        TransposeBlock<width>(buffer.data(), kPitch, from, planes.column_step(), columns, rows);
+        for (Index strip = 0; strip < columns; strip += kLine) {
+          const float* first = from + strip * planes.column_step();
+          for (Index i = kLine; i < 2 * kLine; ++i)
+            CpuCells{0, rows}.Expect(first, i * planes.column_step());
+          TransposeBlock<width>(&buffer[strip], kPitch, first, planes.column_step(),
+                                std::min<Index>(kLine, columns - strip), rows);
+        }
         for (Index row = 0; row < rows; ++row) {
+          CpuCells{0, columns}.Expect(to, (row + 2) * planes.row_step);
           CpuTeam::Map(
               columns, [](Index, float& out, float in) { out = in; }, to + row * planes.row_step,
               &buffer[row * kPitch]);

@@ -111,7 +111,7 @@ STEPGRAPH_KERNEL float LogOfOnePlus(float x) {
 
 struct Softplus : Unary<Softplus, struct SoftplusBackward> {
   STEPGRAPH_KERNEL static float Value(float x) {
-    return (x < 0 ? 0 : x) + LogOfOnePlus(ExpOf(-fabsf(x)));
+    return (x < 0 ? 0 : x) + LogOfOnePlus(ExpOfNegative(-fabsf(x)));
   }
   STEPGRAPH_KERNEL static float Gradient(float dy, float x, float) { return dy * Logistic(x); }
 };

@@ -45,7 +45,7 @@ STEPGRAPH_KERNEL void SumOverWindows(auto threads, float* dx, SlidingWindow w, a
   }
   threads.ForEachCell(w.inputs(), w.channels, [=](Index input, auto cells) {
     const SlidingWindow::Cover cover = w.CoverOf(input);
-    cells.InPacks([&](auto lanes) {
+    cells.InWidePacks([&](auto lanes) {
       auto sum = lanes.Repeat(0.F);
       w.ForWindowsOf(cover, [&](Index output, Index place) {
         const auto values = term(lanes, output, place);
@@ -71,7 +71,7 @@ struct MaxPool {
     threads.ForEachCell(w.outputs(), w.channels, [=](Index output, auto cells) {
       const SlidingWindow::Pixel corner = w.Corner(output);
       const Index first = Greater<Index>(-corner.y, 0) * w.columns + Greater<Index>(-corner.x, 0);
-      cells.InPacks([&](auto lanes) {
+      cells.InWidePacks([&](auto lanes) {
         auto best = lanes.Repeat(-INFINITY);
         auto winner = lanes.Repeat(static_cast<std::int32_t>(first));
         w.ForPixelsAt(corner, [&](Index input, Index place) {
@@ -109,7 +109,7 @@ struct AvgPool {
     const float share = 1 / static_cast<float>(w.rows * w.columns);
     threads.ForEachCell(w.outputs(), w.channels, [=](Index output, auto cells) {
       const SlidingWindow::Pixel corner = w.Corner(output);
-      cells.InPacks([&](auto lanes) {
+      cells.InWidePacks([&](auto lanes) {
         auto mean = lanes.Repeat(0.F);
         w.ForPixelsAt(corner, [&](Index input, Index /*place*/) {
           const auto values = lanes.Load(x + input * w.channels);

@@ -35,6 +35,7 @@ struct StridedCopy {
       float* to = dense + row * columns;
       const Index left = real - row * columns;
       if (step == 1 && columns <= left) {
+        cells.Expect(from, 8 * strides.steps[1]);
         cells.Map([](Index, float& out, float in) { out = in; }, to, from);
       } else if (step == 0 && columns <= left) {
         cells.Map([value = *from](Index, float& out) { out = value; }, to);

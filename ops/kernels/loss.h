@@ -46,7 +46,7 @@ struct CrossEntropyBackward {
     const float inverse = 1 / exps.second;
     const auto each = [=, right = static_cast<std::int32_t>(label)](Index i, float& out, float x) {
       const float target = static_cast<std::int32_t>(i) == right ? 1 : 0;
-      out = (ExpOf(x - exps.first) * inverse - target) * factor;
+      out = (ExpOfNegative(x - exps.first) * inverse - target) * factor;
     };
     map(each, dx, scores);
   }

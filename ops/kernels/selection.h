@@ -58,15 +58,17 @@ struct ArgMax {
   STEPGRAPH_KERNEL static void Run(auto threads, Index* places, const float* x, std::int32_t sign,
                                    Rows rows) {
     // An integer that is in the order of the floats, and the same for both zeros.
-    const auto rank = [=](Index, float value) {
+    const auto rank = [sign](Index, float value) {
       const auto bits = static_cast<std::int32_t>(BitsOf(value));
       const std::int32_t size = bits & 0x7FFFFFFF;
       return size > 0x7F800000 ? INT32_MAX : ((bits ^ sign) < 0 ? -size : size);
     };
     threads.ForEachRow(rows, [=](Index row, auto team) {
       const std::int32_t best = team.Max(rows.length, rank, x + row * rows.length);
-      const auto earliness = [=](Index i, float value) {
-        return rank(i, value) == best ? -static_cast<std::int32_t>(i) : INT32_MIN;
+      const float size = FloatOf(static_cast<std::uint32_t>(best < 0 ? -Index{best} : best));
+      const auto earliness = [wanted = (best ^ sign) < 0 ? -size : size](Index i, float value) {
+        // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
+        return (value == wanted) | (value != value) ? -static_cast<std::int32_t>(i) : INT32_MIN;
       };
       const std::int32_t first = team.Max(rows.length, earliness, x + row * rows.length);
       if (team.leader()) places[row] = -Index{first};

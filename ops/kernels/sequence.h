@@ -51,7 +51,7 @@ struct Softmax {
       const Pair exps = team.SumOfExps(n, x + row * n);
       const float inverse = 1 / exps.second;
       const auto each = [=](Index, float& out, float in) {
-        out = ExpOf(in - exps.first) * inverse;
+        out = ExpOfNegative(in - exps.first) * inverse;
       };
       team.Map(n, each, y + row * n, x + row * n);
     });
@@ -101,7 +101,7 @@ struct LogSoftmaxBackward {
     threads.ForEachRow(rows, [=](Index row, auto team) {
       const float total = team.Sum(n, [](Index, float gradient) { return gradient; }, dy + row * n);
       const auto each = [=](Index, float& out, float gradient, float log_p) {
-        out = gradient - ExpOf(log_p) * total;
+        out = gradient - ExpOfNegative(log_p) * total;
       };
       team.Map(n, each, dx + row * n, dy + row * n, y + row * n);
     });

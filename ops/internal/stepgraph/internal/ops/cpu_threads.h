@@ -38,6 +38,15 @@ void Simd(Count n, auto f) {
   for (Count i = 0; i < n; ++i) f(i);
 }
 
+// Asks for the cache line `ahead` elements on, which need not exist. The processor's own prefetcher
+// keeps up with a plain pass, but stops while a loop computes or goes over a row again.
+template <typename T>
+void Prefetch(const T* address, Index ahead = 1024) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + ahead * sizeof(T)));
+  asm volatile("");  // GCC drops a function that does nothing else.
+}
+
 template <int kCount>
 struct CpuLanes {
   static void Each(auto f) { Simd(kCount, f); }
@@ -51,6 +60,7 @@ struct CpuLanes {
 
   template <typename T>
   Pack<T, kCount> Load(const T* row) const {
+    for (int i = 0; i + kLine <= kCount; i += kLine) Prefetch(row + first + i);
     Pack<T, kCount> pack;
     Each([&, from = row + first](int i) { pack[i] = from[i]; });
     return pack;
@@ -58,6 +68,7 @@ struct CpuLanes {
 
   template <typename T>
   void Store(T* row, const Pack<T, kCount>& pack) const {
+    for (int i = 0; i + kLine <= kCount; i += kLine) Prefetch(row + first + i);
     Each([&, to = row + first](int i) { to[i] = pack[i]; });
   }
 
@@ -79,6 +90,18 @@ struct CpuCells {
     for (; i + kLine <= end; i += kLine) f(CpuLanes<kLine>{i});
     for (; i + 4 <= end; i += 4) f(CpuLanes<4>{i});
     for (; i < end; ++i) f(CpuLanes<1>{i});
+  }
+
+  // For an f whose own loops cost more than their arithmetic on one vector.
+  void InWidePacks(auto f) const {
+    Index i = begin;
+    for (; i + 4 * kLine <= end; i += 4 * kLine) f(CpuLanes<4 * kLine>{i});
+    CpuCells{i, end}.InPacks(f);
+  }
+
+  // A row that lies `ahead` elements on will be read soon. Only a short one needs telling.
+  void Expect(const float* row, Index ahead) const {
+    for (Index i = begin; i < end && end <= 256; i += kLine) Prefetch(row + i, ahead);
   }
 
   Index begin, end;
@@ -137,7 +160,7 @@ struct CpuTeam {
   // The largest element, and the sum of exp(x[i] - largest).
   static Pair SumOfExps(Index n, const float* x) {
     const float most = Max(n, [](Index, float value) { return value; }, x);
-    return {most, Sum(n, [=](Index, float value) { return ExpOf(value - most); }, x)};
+    return {most, Sum(n, [=](Index, float value) { return ExpOfNegative(value - most); }, x)};
   }
 
  private:
@@ -147,6 +170,7 @@ struct CpuTeam {
       Running<T, kLine> lanes;
       Simd(kLine, [&](int i) { lanes.Set(i, result); });
       for (; begin + kLine <= end; begin += kLine) {
+        (Prefetch(arrays + begin), ...);
         Simd(kLine,
              [&](int i) { lanes.Set(i, merge(lanes.Get(i), f(begin + i, arrays[begin + i]...))); });
       }

@@ -90,6 +90,8 @@ struct CudaCells {
     for (Index i = n / 4 * 4 + lane; i < n; i += lanes) f(CudaLanes<1>{i});
   }
 
+  STEPGRAPH_KERNEL void InWidePacks(auto f) const { InPacks(f); }
+
   // Rows of an odd length start anywhere, so the vectors begin at the first aligned element. Only
   // arrays that are out of step with each other go one element at a time. `kUnroll` vectors of each
   // array are in flight at once, if none is written.
@@ -107,6 +109,9 @@ struct CudaCells {
       CudaLanes<1>{i < head ? i : i + packed}.Map(f, arrays...);
     }
   }
+
+  // Other threads keep the memory busy, so there is nothing to prefetch.
+  STEPGRAPH_KERNEL static void Expect(const float* /*row*/, Index /*ahead*/) {}
 
   Index n, lane, lanes;
 };

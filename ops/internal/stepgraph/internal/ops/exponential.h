@@ -12,6 +12,7 @@ namespace stepgraph::kernels {
 #ifdef __CUDA_ARCH__
 
 STEPGRAPH_KERNEL float ExpOf(float x) { return expf(x); }
+STEPGRAPH_KERNEL float ExpOfNegative(float x) { return expf(x); }
 STEPGRAPH_KERNEL float TanhOf(float x) { return tanhf(x); }
 
 #else
@@ -45,6 +46,13 @@ STEPGRAPH_KERNEL float ExpOf(float x) {
   const std::int32_t half = split.exponent >> 1;
   return (1 + split.fraction) * SplitExp::PowerOfTwo(half) *
          SplitExp::PowerOfTwo(split.exponent - half);
+}
+
+// The same where the result cannot overflow, as in a softmax. Below x = -87.6 it is 0.
+STEPGRAPH_KERNEL float ExpOfNegative(float x) {
+  const SplitExp split(x);
+  const float scale = SplitExp::PowerOfTwo(split.exponent);
+  return x < -87.6F ? 0 : split.fraction * scale + scale;
 }
 
 STEPGRAPH_KERNEL float TanhOf(float x) {

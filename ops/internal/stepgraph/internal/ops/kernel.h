@@ -24,8 +24,9 @@
 //   ForEach(n, f)                  Calls f(i) for each i below n.
 //   Map(n, f, arrays...)           Calls f(i, arrays[i]...).
 //   InPacks(n, f)                  Calls f(lanes) for groups of neighbouring elements.
-//   ForEachCell(rows, columns, f)  Calls f(row, cells), where cells has Map(f, arrays...) and
-//                                  InPacks(f). The rest of f may run many times for one row.
+//   ForEachCell(rows, columns, f)  Calls f(row, cells), where cells has Map(f, arrays...),
+//   InPacks(f)
+//                                  and the hint Expect. The rest of f may run many times for a row.
 //   ForEachRow(rows, f)            Calls f(row, team). The team shares the row, and has leader(),
 //                                  Map(n, f, arrays...), likewise Sum and Max, and SumOfExps(n, x).
 //   SumColumns(columns, value, store, arrays...)
