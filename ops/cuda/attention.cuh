@@ -16,10 +16,13 @@ inline LaunchShape ShapeOfHeads(Heads h) {
 struct Task {
   // The rows from `row` on, in queries, keys or values; and in the result or its gradient.
   STEPGRAPH_KERNEL Matrix In(const float* array, Index row) const {
-    return {array + h.Start(head, h.step) + row * h.step, h.step, h.length - row, h.depth};
+    return {array + h.Start(head, h.step) + row * h.step, h.step, RowsFrom(row), h.depth};
   }
   STEPGRAPH_KERNEL Matrix Out(const float* array, Index row) const {
-    return {array + h.Start(head, h.width()) + row * h.width(), h.width(), h.length - row, h.depth};
+    return {array + h.Start(head, h.width()) + row * h.width(), h.width(), RowsFrom(row), h.depth};
+  }
+  STEPGRAPH_KERNEL int RowsFrom(Index row) const {
+    return static_cast<int>(Lesser<Index>(h.length - row, kSide));
   }
   STEPGRAPH_KERNEL void Write(Matrix to, Fragment& sums) const {
     Store(const_cast<float*>(to.data), to, left, sums);

@@ -12,7 +12,9 @@ using Quad = Pack<float, 4>;
 // A matrix in global memory, from the first row of a tile on. What lies beyond it reads as zero.
 struct Matrix {
   const float* data;
-  Index step, rows, columns;
+  Index step;
+  int rows;  // At most kSide.
+  Index columns;
 };
 
 STEPGRAPH_KERNEL int Across() { return static_cast<int>(threadIdx.x % 16); }
@@ -81,7 +83,7 @@ STEPGRAPH_KERNEL void Mix(Fragment& sums, Fragment& weights, Matrix b, Index lef
   });
   Load(1, b, left);
   __syncthreads();
-  const auto quads = static_cast<int>(DivideUp(Lesser<Index>(b.rows, kSide), 4));
+  const auto quads = (b.rows + 3) / 4;
 #pragma unroll 1
   for (int quad = 0; quad < quads; ++quad) {
     Pack<Quad, 4> of_a;
