@@ -9,10 +9,10 @@ struct Strides {
   STEPGRAPH_KERNEL Index OfRow(Index row) const {
     Index offset = 0;
     // With a fixed count the loop unrolls, and CUDA keeps the arrays out of local memory.
-    for (int axis = 1; axis < Shape::kMaxRank; ++axis) {
-      if (row < sizes[axis]) return offset + row * steps[axis];
-      offset += row % sizes[axis] * steps[axis];
-      row /= sizes[axis];
+    for (int axis = 1; axis < Shape::kMaxRank && row > 0; ++axis) {
+      const Index outer = row < sizes[axis] ? 0 : row / sizes[axis];
+      offset += (row - outer * sizes[axis]) * steps[axis];
+      row = outer;
     }
     return offset;
   }
