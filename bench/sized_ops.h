@@ -26,8 +26,8 @@ struct SizedOp {
   bool is_product = false;
 };
 
-// Most of them read a matrix of these sizes. `rows * width` is a multiple of 2^15, and `width`
-// of 8.
+// Most of them read a matrix of these sizes.
+// `rows * width` must be a multiple of 2^15, and `width` a multiple of 8.
 std::vector<SizedOp> SizedOps(std::int64_t rows, std::int64_t width);
 
 // Runs the backward pass from `y`, with a gradient that is already in memory.

@@ -44,8 +44,7 @@ int main() try {
                      {"next", sg::HostArray(wave.data() + 1, shape)}})
                .Value();
   }
-  // One value does not tell whether the wave rises or falls. A loss this low takes the carried
-  // state.
+  // One value does not tell whether the wave rises or falls, so a low loss needs the state.
   std::cout << "loss " << loss << '\n';
   return loss < 0.003F ? 0 : 1;
 } catch (const sg::Error& error) {

@@ -147,8 +147,7 @@ void WithOneDnn(const Product& p) {
 }  // namespace
 
 void Product::Run() const {
-  // oneDNN is faster on a single row or outer product, and on large products where b needs no
-  // turning.
+  // oneDNN is faster on a single row or outer product, and on large ones where b is not turned.
   constexpr Index kSmall = 1 << 21;
   const bool own = m > 1 && k > 1 && (b.transposed ? m >= 8 : m * n * k <= kSmall && n <= 64);
   if (!own || BestCpuCode() == CpuCode::kReference) return WithOneDnn(*this);

@@ -4,8 +4,8 @@
 
 namespace stepgraph::kernels {
 
-// c[m, n] = a[m, k] · b[k, n] on one thread, for matrices that may be parts of larger ones. No size
-// is 0.
+// c[m, n] = a[m, k] · b[k, n] on one thread, for matrices that may be parts of larger ones.
+// No size is 0.
 struct Product {
   struct Operand {
     const float* At(Index row, Index column) const {

@@ -97,8 +97,7 @@ void Draw::OnCpu(float* y, Index n, float offset, float scale, bool normal,
                return Simd(
                    count, [=](Index i) { y[first + i] = offset + scale * UnitInterval(words[i]); });
              }
-             // Log, sin and cos are taken one at a time, as their vector forms would round to other
-             // bits.
+             // The vector forms of log, sin and cos would round to other bits.
              alignas(64) std::array<float, kDrawnAtOnce> logs;
              alignas(64) std::array<float, kDrawnAtOnce> turns;
              for (Index i = 0; i < count; i += 2) {

@@ -7,8 +7,7 @@
 namespace stepgraph::kernels {
 
 // A tile goes through a buffer. In the arrays themselves, its rows are often a power of two apart,
-// and would evict each other; this way each is read or written in one run, which prefetchers
-// follow.
+// and would evict each other; this way each is moved in one run, which prefetchers follow.
 void Transpose::OnCpu(float* dense, const float* source, Index /*rows*/, LiveCount /*unpadded*/,
                       Strides strides) {
   static constexpr Index kRows = 128;

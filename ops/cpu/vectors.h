@@ -21,8 +21,7 @@ Vector<float, kCount> LoadVector(const float* from) {
 
 void StoreVector(void* to, const auto& vector) { std::memcpy(to, &vector, sizeof vector); }
 
-// Calls f(i) for each i below kCount, with i a constant, so that arrays of vectors stay in
-// registers.
+// Calls f(i) for each constant i below kCount, so that arrays of vectors stay in registers.
 template <int kCount>
 void Unrolled(auto f) {
   [&]<int... kEach>(std::integer_sequence<int, kEach...>) {

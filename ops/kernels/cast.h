@@ -11,8 +11,7 @@ STEPGRAPH_KERNEL std::uint32_t BitsOf(float value) {
 }
 STEPGRAPH_KERNEL float FloatOf(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
-// The two floats of 16 bits, in arithmetic that vectorises. They round to the nearest, ties to
-// even.
+// The two floats of 16 bits, in arithmetic that vectorises. They round half to even.
 enum class BFloat : std::uint16_t {};
 enum class Half : std::uint16_t {};
 enum class Flag : std::uint8_t {};

@@ -50,8 +50,7 @@ struct ClipAndCount {
   int skip_nonfinite;
 };
 
-// Each weight starts at a multiple of this many elements: a cache line, and the widest pack of
-// lanes.
+// Each weight starts at a multiple of this many elements: a cache line, and the widest pack.
 inline constexpr Index kWeightAlignment = 16;
 
 // `of_groups` is null, or has a decay for each kWeightAlignment elements: negative outside a group.

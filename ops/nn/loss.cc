@@ -14,8 +14,7 @@
 namespace stepgraph {
 namespace {
 
-// Up to this many scores, one block computes the mean and the gradient too, which spares two
-// launches.
+// Up to this many scores, one block computes the mean and the gradient too, sparing two launches.
 constexpr Index kOneBlockScores = 1 << 12;
 // One block adds up the terms of this many rows. More are first summed in parts.
 constexpr Index kOneBlockTerms = 1 << 13;

@@ -22,8 +22,7 @@ struct Setting {
   const float* live = nullptr;
 };
 
-// PyTorch's SGD, Adam and AdamW, as one kernel over all parameters. Its step count is on the
-// device.
+// PyTorch's SGD, Adam and AdamW, as one kernel over all parameters. It counts steps on the device.
 class Optimizer {
  public:
   enum class Kind : std::uint8_t { kSgd, kAdam, kAdamW };

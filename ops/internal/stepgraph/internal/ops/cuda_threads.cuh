@@ -11,8 +11,7 @@
 #include "stepgraph/internal/ops/launch_shape.h"
 
 // The loops of kernel.h on CUDA. In those over a matrix, a block's x runs along a row and its y
-// down the rows, so no thread divides to find its place. launch_shape.h says what else they rely
-// on.
+// down the rows, so no thread divides to find its place. launch_shape.h has their other rules.
 namespace stepgraph::kernels {
 
 STEPGRAPH_KERNEL unsigned ThreadInBlock() { return threadIdx.y * blockDim.x + threadIdx.x; }

@@ -5,7 +5,7 @@
 
 #include "stepgraph/internal/ops/kernel.h"
 
-// exp and tanh for kernels, good to 3 ulp. On the CPU they are plain arithmetic, which a vectorised
+// exp and tanh for kernels, good to 4 ulp. On the CPU they are plain arithmetic, which a vectorised
 // loop keeps in its registers. A call to glibc's vector forms takes several times as long.
 namespace stepgraph::kernels {
 

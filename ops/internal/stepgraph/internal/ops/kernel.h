@@ -24,8 +24,7 @@
 //   ForEach(n, f)                  Calls f(i) for each i below n.
 //   Map(n, f, arrays...)           Calls f(i, arrays[i]...).
 //   InPacks(n, f)                  Calls f(lanes) for groups of neighbouring elements.
-//   ForEachCell(rows, columns, f)  Calls f(row, cells), where cells has Map(f, arrays...),
-//   InPacks(f)
+//   ForEachCell(rows, columns, f)  Calls f(row, cells), and cells has Map(f, arrays...), InPacks(f)
 //                                  and the hint Expect. The rest of f may run many times for a row.
 //   ForEachRow(rows, f)            Calls f(row, team). The team shares the row, and has leader(),
 //                                  Map(n, f, arrays...), likewise Sum and Max, and SumOfExps(n, x).
@@ -39,8 +38,7 @@
 //
 // The arrays that a loop is given move as vectors, and are written back unless they are const. A
 // sum is of floats or Pairs. Lanes are for values that stay in registers over an inner loop: they
-// have Load(row), Store(row, pack), Repeat(value), Each(f), Map(f, arrays...) and the index
-// `first`.
+// have Load(row), Store(row, pack), Repeat(value), Each(f), Map(f, arrays...) and an index `first`.
 //
 // Every sum has a fixed order, so results repeat. A LiveCount, usually named `unpadded`, says how
 // much of a padded batch is real. It is read on the device, so one graph serves a whole bucket.

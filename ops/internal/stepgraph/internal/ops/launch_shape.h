@@ -2,8 +2,7 @@
 
 #include "stepgraph/internal/ops/kernel.h"
 
-// How work is cut up for a device. It depends on the sizes and on the device alone, so results
-// repeat.
+// How work is cut up for a device. It depends only on the sizes and the device, so results repeat.
 namespace stepgraph::kernels {
 
 inline constexpr int kBlockThreads = 256;
