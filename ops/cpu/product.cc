@@ -17,8 +17,8 @@
 namespace stepgraph::kernels {
 namespace {
 
-constexpr Index kPanelFloats = 8192;  // Two thirds of a first-level cache of 48 KiB.
-constexpr Index kBandRows = 510;      // So many rows of a stay in the second level, for all panels.
+constexpr Index kBandRows =
+    510;  // So many rows of a stay in the second-level cache, for all panels.
 constexpr Index kTileRows = 6;
 
 // Some of b's rows and columns, in whole vectors, and what to do with their product.
@@ -27,7 +27,9 @@ struct Panel {
   Index b_step, depth, columns;
   const float* bias;  // As wide as the vectors; null unless this is the first panel of its columns.
   bool add;
-  float floor;
+  // 0 for a ReLU. Unless it is read anew after each tile's loop, it takes the two registers that
+  // AVX2 cannot spare there.
+  volatile float floor;
 };
 
 template <int kWidth, int kRows, int kVectors>
@@ -89,6 +91,7 @@ template <int kWidth>
 void MultiplyInPanels(const Product& p) {
   constexpr int kVectors = kWidth == 16 ? 4 : 2;  // With six rows, most of the registers.
   constexpr Index kColumns = kVectors * kWidth;
+  constexpr Index kPanelFloats = kWidth == 16 ? 8192 : 4096;  // To stay in the first-level cache.
   const Index most_depth = DivideUp(p.k, DivideUp(p.k, kPanelFloats / kColumns));
   alignas(64) float copied[kPanelFloats];
   alignas(64) float bias[kColumns] = {};
@@ -144,13 +147,18 @@ void WithOneDnn(const Product& p) {
   });
 }
 
+// As measured on a Zen 3, which has AVX2, and on a Zen 5.
+bool OwnLoopIsFaster(const Product& p) {
+  if (BestCpuCode() == CpuCode::kReference || p.m == 1 || p.k == 1) return false;
+  if (p.b.transposed) return p.m >= 8;
+  if (p.n <= 64 && p.m * p.n * p.k <= 1 << 21) return true;
+  return BestCpuCode() == CpuCode::kAvx2 && p.m >= 64 && p.k >= 64;
+}
+
 }  // namespace
 
 void Product::Run() const {
-  // oneDNN is faster on a single row or outer product, and on large ones where b is not turned.
-  constexpr Index kSmall = 1 << 21;
-  const bool own = m > 1 && k > 1 && (b.transposed ? m >= 8 : m * n * k <= kSmall && n <= 64);
-  if (!own || BestCpuCode() == CpuCode::kReference) return WithOneDnn(*this);
+  if (!OwnLoopIsFaster(*this)) return WithOneDnn(*this);
   Vectorised([p = *this](auto width) {
     if constexpr (width == 16) {
       if (p.n <= 8) return MultiplyInPanels<8>(p);
