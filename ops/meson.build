@@ -53,6 +53,8 @@ ops_host = static_library(
     '-fno-tree-loop-distribute-patterns',
     # It would also turn loads into masked ones, which some processors' prefetchers do not see.
     '-fno-tree-sink',
+    # With AVX2 it would copy a pack in halves of a vector, and the load that follows would stall.
+    '-mmove-max=512',
     '-Wno-psabi',
   ),
   cpp_pch: precompiled,
