@@ -10,6 +10,7 @@ ops_kernels_dep = declare_dependency(include_directories: '.', dependencies: ops
 ops_host = static_library(
   'ops-host',
   'cpu/attention.cc',
+  'cpu/convolution.cc',
   'cpu/embedding.cc',
   'cpu/gemm.cc',
   'cpu/onednn_convolution.cc',
@@ -18,6 +19,7 @@ ops_host = static_library(
   'cpu/thread_pool.cc',
   'cpu/transpose.cc',
   'cpu/vectorised.cc',
+  'cpu/winograd_convolution.cc',
   'nn/attention.cc',
   'nn/bias_relu.cc',
   'nn/broadcasting.cc',

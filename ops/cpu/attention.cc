@@ -4,9 +4,9 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "product.h"
+#include "scratch.h"
 #include "stepgraph/internal/ops/cpu_threads.h"
 
 namespace stepgraph::kernels {
@@ -49,9 +49,8 @@ struct QueryTile {
 // Calls f(tile, room for two arrays of its scores).
 void ForQueryTiles(Heads h, auto f) {
   SplitAmongThreads(h.count(), h.length * h.length * h.depth / 4, [&](Index begin, Index end) {
-    std::vector<float> memory(static_cast<std::size_t>((2 * h.length + 1) * kQueries));
-    const auto misaligned = reinterpret_cast<std::uintptr_t>(memory.data()) / sizeof(float) % kLine;
-    float* room = memory.data() + kLine - misaligned;
+    Scratch scratch;
+    float* room = scratch.Floats(2 * h.length * kQueries);
     for (Index head = begin; head < end; ++head) {
       for (Index top = (h.length - 1) / kQueries * kQueries; top >= 0; top -= kQueries) {
         const Index queries = std::min<Index>(kQueries, h.length - top);

@@ -1,23 +1,18 @@
-#include "onednn_convolution.h"
-
 #include <dnnl.hpp>
 
 #include <array>
 #include <map>
 #include <type_traits>
 #include <unordered_map>
-#include <vector>
 
-#include "stepgraph/internal/ops/cpu_threads.h"
+#include "convolution.h"
 
-namespace stepgraph::onednn {
+namespace stepgraph::kernels {
 namespace {
 
 using dnnl::memory;
-using kernels::Index;
-using kernels::SlidingWindow;
 using Tag = memory::format_tag;
-using Forward = dnnl::convolution_forward;
+using ForwardPass = dnnl::convolution_forward;
 using BackwardData = dnnl::convolution_backward_data;
 using BackwardWeights = dnnl::convolution_backward_weights;
 
@@ -63,7 +58,7 @@ typename Primitive::primitive_desc Describe(const dnnl::engine& engine, const La
 #if DNNL_VERSION_MAJOR >= 3
   return {engine, args..., last};
 #else
-  if constexpr (std::is_same_v<Primitive, Forward>) {
+  if constexpr (std::is_same_v<Primitive, ForwardPass>) {
     return {typename Primitive::desc(args...), last, engine};
   } else {
     return {typename Primitive::desc(args...), engine, last};
@@ -95,12 +90,12 @@ class Library {
     if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
     if (prepared_.size() >= kMaxPrepared) prepared_.clear();
     const auto forward =
-        Describe<Forward>(engine_, relu ? ThenRelu() : dnnl::primitive_attr(),
-                          dnnl::prop_kind::forward_training, kDirect, p.x, p.any_weight,
-                          bias ? p.bias : memory::desc(), p.y, p.stride, p.padding, p.padding);
+        Describe<ForwardPass>(engine_, relu ? ThenRelu() : dnnl::primitive_attr(),
+                              dnnl::prop_kind::forward_training, kDirect, p.x, p.any_weight,
+                              bias ? p.bias : memory::desc(), p.y, p.stride, p.padding, p.padding);
     Prepared pass;
     if (direction == Direction::kForward) {
-      pass = {Forward(forward), {forward.weights_desc(), engine_}};
+      pass = {ForwardPass(forward), {forward.weights_desc(), engine_}};
     } else if (direction == Direction::kInput) {
       const auto backward = Describe<BackwardData>(engine_, forward, kDirect, p.x, p.any_weight,
                                                    p.y, p.stride, p.padding, p.padding);
@@ -131,82 +126,43 @@ class Library {
   std::map<std::array<std::int64_t, 12>, Prepared> prepared_;
 };
 
-// Divides the images of a batch among the shares of the thread pool.
-struct Split {
-  Split(Index outputs, const SlidingWindow& all)
-      : all(all),
-        x_each(all.height * all.width * all.channels),
-        y_each(all.out_height * all.out_width * outputs),
-        shares(kernels::SharesFor(all.images,
-                                  y_each * (1 + all.channels * all.rows * all.columns / 8))) {}
-
-  // Calls f(share, its window, its offset in x, its offset in y).
-  void Run(auto f) const {
-    kernels::RunShares(shares, [&](Index share) {
-      const Index first = all.images * share / shares;
-      SlidingWindow part = all;
-      part.images = all.images * (share + 1) / shares - first;
-      f(share, part, first * x_each, first * y_each);
-    });
-  }
-
-  SlidingWindow all;
-  Index x_each, y_each, shares;
-};
-
 }  // namespace
 
-void Convolve(float* y, const float* x, const float* weight, const float* bias, bool relu,
-              std::int64_t outputs, SlidingWindow window) {
-  Split(outputs, window).Run([&](Index /*share*/, const auto& part, Index in_x, Index in_y) {
-    Library& library = Library::Get();
-    const Problem p(outputs, part);
-    const Prepared& pass =
-        library.Find(Library::Direction::kForward, p, part, outputs, bias != nullptr, relu);
-    library.Run(pass.reorder,
-                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
-    std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
-                                                 {DNNL_ARG_WEIGHTS, pass.weight},
-                                                 {DNNL_ARG_DST, library.Over(p.y, y + in_y)}};
-    if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
-    library.Run(pass.primitive, arguments);
-  });
+void DirectConvolution::Forward(float* y, const float* x, const float* weight, const float* bias,
+                                bool relu) const {
+  Library& library = Library::Get();
+  const Problem p(outputs, w);
+  const Prepared& pass =
+      library.Find(Library::Direction::kForward, p, w, outputs, bias != nullptr, relu);
+  library.Run(pass.reorder,
+              {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+  std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x)},
+                                               {DNNL_ARG_WEIGHTS, pass.weight},
+                                               {DNNL_ARG_DST, library.Over(p.y, y)}};
+  if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
+  library.Run(pass.primitive, arguments);
 }
 
-void InputGradient(float* dx, const float* dy, const float* weight, std::int64_t outputs,
-                   SlidingWindow window) {
-  Split(outputs, window).Run([&](Index /*share*/, const auto& part, Index in_x, Index in_y) {
-    Library& library = Library::Get();
-    const Problem p(outputs, part);
-    const Prepared& pass = library.Find(Library::Direction::kInput, p, part, outputs);
-    library.Run(pass.reorder,
-                {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
-    library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
-                                 {DNNL_ARG_WEIGHTS, pass.weight},
-                                 {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx + in_x)}});
-  });
+void DirectConvolution::InputGradient(float* dx, const float* dy, const float* weight) const {
+  Library& library = Library::Get();
+  const Problem p(outputs, w);
+  const Prepared& pass = library.Find(Library::Direction::kInput, p, w, outputs);
+  library.Run(pass.reorder,
+              {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+  library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy)},
+                               {DNNL_ARG_WEIGHTS, pass.weight},
+                               {DNNL_ARG_DIFF_SRC, library.Over(p.x, dx)}});
 }
 
-void WeightGradient(float* dweight, const float* dy, const float* x, std::int64_t outputs,
-                    SlidingWindow window) {
-  const Split split(outputs, window);
-  const Index size = outputs * window.channels * window.rows * window.columns;
-  thread_local std::vector<float> scratch;  // Each share's own gradient, to be summed below.
-  scratch.resize(std::max(scratch.size(), static_cast<std::size_t>(split.shares * size)));
-  float* parts = scratch.data();
-  split.Run([&](Index share, const auto& part, Index in_x, Index in_y) {
-    Library& library = Library::Get();
-    const Problem p(outputs, part);
-    const Prepared& pass = library.Find(Library::Direction::kWeight, p, part, outputs);
-    library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy + in_y)},
-                                 {DNNL_ARG_SRC, library.Over(p.x, x + in_x)},
-                                 {DNNL_ARG_DIFF_WEIGHTS, pass.weight}});
-    library.Run(pass.reorder, {{DNNL_ARG_FROM, pass.weight},
-                               {DNNL_ARG_TO, library.Over(p.weight, parts + share * size)}});
-  });
-  kernels::CpuThreads::SumColumns(
-      {split.shares, size, 1}, [](Index, Index, Index, float value) { return value; },
-      [=](Index /*part*/, Index i, float sum) { dweight[i] = sum; }, parts);
+void DirectConvolution::WeightGradient(float* dweight, const float* dy, const float* x) const {
+  Library& library = Library::Get();
+  const Problem p(outputs, w);
+  const Prepared& pass = library.Find(Library::Direction::kWeight, p, w, outputs);
+  library.Run(pass.primitive, {{DNNL_ARG_DIFF_DST, library.Over(p.y, dy)},
+                               {DNNL_ARG_SRC, library.Over(p.x, x)},
+                               {DNNL_ARG_DIFF_WEIGHTS, pass.weight}});
+  library.Run(pass.reorder,
+              {{DNNL_ARG_FROM, pass.weight}, {DNNL_ARG_TO, library.Over(p.weight, dweight)}});
 }
 
-}  // namespace stepgraph::onednn
+}  // namespace stepgraph::kernels

@@ -1,7 +1,8 @@
+#include "cpu/convolution.h"
+
 #include <cmath>
 
 #include "building_blocks.h"
-#include "cpu/onednn_convolution.h"
 #include "kernels/image.h"
 #include "slide_over.h"
 #include "stepgraph/internal/ops/gemm.h"
@@ -58,12 +59,12 @@ Tensor AsProduct(const Tensor& x, const Tensor& weight, const Tensor& bias, bool
       });
 }
 
-Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
-                  const SlidingWindow& w) {
+Tensor OnCpu(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu,
+             const SlidingWindow& w) {
   const Index outputs = weight.shape()[0];
   const Tensor y = Tensor::Like(x, {w.images, w.out_height, w.out_width, outputs});
   RunOp(x.device(), [&](const Stream& stream) {
-    cpu::Launch(stream, "Convolve", onednn::Convolve, y.data(), x.data(), weight.data(),
+    cpu::Launch(stream, "Convolve", kernels::Convolve, y.data(), x.data(), weight.data(),
                 DataOrNull(bias), relu, outputs, w);
   });
   return WithGradient(
@@ -78,8 +79,8 @@ Tensor WithOneDnn(const Tensor& x, const Tensor& weight, const Tensor& bias, boo
           });
           to.Add(input, gradient);
         };
-        add(1, "ConvolveWeightGradient", onednn::WeightGradient, weight, x);
-        add(0, "ConvolveInputGradient", onednn::InputGradient, x, weight);
+        add(1, "ConvolveWeightGradient", kernels::ConvolveWeightGradient, weight, x);
+        add(0, "ConvolveInputGradient", kernels::ConvolveInputGradient, x, weight);
       });
 }
 
@@ -114,7 +115,7 @@ Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
   const bool ordinary =
       x.elements() > 0 && filters.elements() > 0 && padding < w.rows && padding < w.columns;
   if (x.device().backend() == Backend::kCpu && ordinary) {
-    return WithOneDnn(x, weight, bias, then == Fused::kRelu, w);
+    return OnCpu(x, weight, bias, then == Fused::kRelu, w);
   }
   return AsProduct(x, Permute(weight, {0, 2, 3, 1}), bias, then == Fused::kRelu, w);
 }

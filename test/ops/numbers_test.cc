@@ -44,6 +44,33 @@ TEST_P(OpValues, ExpAndItsKinAreWithinFourUlp) {
               ElementsAre(0, 0, FloatNear(0.693147F, 1e-6F), 88.8F, INFINITY, IsNan()));
 }
 
+// On the CPU these sizes take Winograd's method, which mixes the pixels of a tile and parts them
+// again.
+TEST_P(OpValues, AConvolutionKeepsEachPixelToItsOwnWindows) {
+  constexpr std::size_t kSide = 18;
+  constexpr std::size_t kChannels = 16;
+  Parameters parameters(device);
+  const Conv2d layer(parameters, "layer", kChannels, kChannels, 3, {.padding = 1});
+  const std::vector<float> bias = layer.bias.ToHost();
+  for (const float value : {1e30F, NAN}) {
+    for (const std::size_t place : {4, 5}) {
+      std::vector<float> x(kSide * kSide * kChannels);
+      x[(place * kSide + place) * kChannels] = value;
+      const Tensor image = TensorOf(device, x).Reshape({1, kSide, kSide, kChannels});
+      const std::vector<float> y = layer(image, Fused::kRelu).ToHost();
+      const auto near = [=](std::size_t at) { return at + 1 >= place && at <= place + 1; };
+      for (std::size_t i = 0; i < y.size(); ++i) {
+        const bool sees = near(i / kChannels / kSide) && near(i / kChannels % kSide);
+        if (sees) {
+          ASSERT_TRUE(std::isnan(value) || y[i] == 0 || y[i] > 1e20F) << i;
+        } else {
+          ASSERT_EQ(y[i], std::max(bias[i % kChannels], 0.F)) << i;
+        }
+      }
+    }
+  }
+}
+
 TEST_P(OpValues, LogSoftmaxTakesLargeAndMaskedScores) {
   const Tensor scores = TensorOf(device, {3000, -INFINITY, 0, -3e38F});
   EXPECT_THAT(LogSoftmax(scores).ToHost(), ElementsAre(0, -INFINITY, -3000, -3e38F));
