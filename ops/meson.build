@@ -57,6 +57,8 @@ ops_host = static_library(
     '-fno-tree-sink',
     # With AVX2 it would copy a pack in halves of a vector, and the load that follows would stall.
     '-mmove-max=512',
+    # A pack of several vectors stays in registers only if the loops over it are unrolled.
+    '-fpeel-loops',
     '-Wno-psabi',
   ),
   cpp_pch: precompiled,
