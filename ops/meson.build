@@ -16,6 +16,7 @@ ops_host = static_library(
   'cpu/onednn_convolution.cc',
   'cpu/product.cc',
   'cpu/random.cc',
+  'cpu/softmax.cc',
   'cpu/thread_pool.cc',
   'cpu/transpose.cc',
   'cpu/vectorised.cc',

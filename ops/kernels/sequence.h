@@ -56,6 +56,8 @@ struct Softmax {
       team.Map(n, each, y + row * n, x + row * n);
     });
   }
+
+  static void OnCpu(float* y, const float* x, Rows rows);
 };
 
 struct SoftmaxBackward {
