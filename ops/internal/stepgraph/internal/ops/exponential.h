@@ -26,8 +26,10 @@ struct SplitExp {
     const float shifted = x * 0x1.715476p0F + kRounder;
     const float whole = shifted - kRounder;
     const float r = x - whole * kLn2High - whole * kLn2Low;
-    const float tail = 1.F / 24 + r * (1.F / 120 + r * (1.F / 720 + r * (1.F / 5040)));
-    fraction = r + r * r * (0.5F + r * (1.F / 6 + r * tail));  // Taylor's series.
+    // Taylor's series, in pairs of terms, which need not wait for each other.
+    const float square = r * r;
+    const float tail = (1.F / 24 + r * (1.F / 120)) + square * (1.F / 720 + r * (1.F / 5040));
+    fraction = (r + square * (0.5F + r * (1.F / 6))) + square * square * tail;
     exponent = static_cast<std::int32_t>(std::bit_cast<std::uint32_t>(shifted) -
                                          std::bit_cast<std::uint32_t>(kRounder));
   }
@@ -48,7 +50,7 @@ STEPGRAPH_KERNEL float ExpOf(float x) {
          SplitExp::PowerOfTwo(split.exponent - half);
 }
 
-// The same where the result cannot overflow, as in a softmax. Below x = -87.6 it is 0.
+// The same for x up to 88, where it cannot overflow, as in a softmax. Below x = -87.6 it is 0.
 STEPGRAPH_KERNEL float ExpOfNegative(float x) {
   const SplitExp split(x);
   const float scale = SplitExp::PowerOfTwo(split.exponent);
@@ -64,6 +66,9 @@ STEPGRAPH_KERNEL float TanhOf(float x) {
 
 #endif
 
-STEPGRAPH_KERNEL float Logistic(float x) { return 1 / (1 + ExpOf(-x)); }
+STEPGRAPH_KERNEL float Logistic(float x) {
+  const float result = 1 / (1 + ExpOfNegative(-x));
+  return x < -88 ? 0 : result;
+}
 
 }  // namespace stepgraph::kernels
