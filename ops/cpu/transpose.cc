@@ -22,18 +22,19 @@ void Transpose::OnCpu(float* dense, const float* source, Index /*rows*/, LiveCou
       alignas(64) std::array<float, kRows * kPitch> buffer;
       for (Index tile = begin; tile < end; ++tile) {
         const Index plane = tile / down / across;
-        const Index top = tile % down * kRows;
-        const Index left = tile / down % across * kColumns;
+        // Threads part the longer side, or each one's prefetcher would take the other's lines.
+        const Index top = (down > across ? tile / across : tile) % down * kRows;
+        const Index left = (down > across ? tile : tile / down) % across * kColumns;
         const Index rows = std::min(kRows, planes.rows - top);
         const Index columns = std::min(kColumns, planes.columns() - left);
         const float* from = source + planes.source.OfRow(plane) + left * planes.column_step() + top;
         float* to = dense + planes.dense.OfRow(plane) + top * planes.row_step + left;
-        for (Index strip = 0; strip < columns; strip += kLine) {
+        for (Index strip = 0; strip < columns; strip += width) {
           const float* first = from + strip * planes.column_step();
-          for (Index i = kLine; i < 2 * kLine; ++i)
+          for (Index i = width; i < 2 * width; ++i)
             CpuCells{0, rows}.Expect(first, i * planes.column_step());
           TransposeBlock<width>(&buffer[strip], kPitch, first, planes.column_step(),
-                                std::min<Index>(kLine, columns - strip), rows);
+                                std::min<Index>(width, columns - strip), rows);
         }
         for (Index row = 0; row < rows; ++row) {
           CpuCells{0, columns}.Expect(to, (row + 2) * planes.row_step);
