@@ -32,13 +32,12 @@ __attribute__((target("avx512f"))) void MultiplyLowerHalves(Vector<std::uint64_t
 }
 #endif
 
-// Each word has 64 bits to itself, where its products fit. Only its lower half counts. Four vectors
-// go side by side, since a round must wait for the multiplications of the one before.
-template <int kLanes>
+// Each word has 64 bits to itself, where its products fit. Only its lower half counts. Several
+// vectors go side by side, since a round must wait for the multiplications of the one before.
+template <int kLanes, int kSideBySide>
 void PhiloxVectors(std::uint32_t* out, Random::Input input) {
   using Wide = Vector<std::uint64_t, kLanes>;
   constexpr std::uint64_t kLow = 0xFFFFFFFF;
-  constexpr int kSideBySide = 4;
   Wide step{};
   step += input.counter_high;
   Wide words[kSideBySide][4]{};
@@ -75,11 +74,12 @@ void PhiloxVectors(std::uint32_t* out, Random::Input input) {
 void ForDraws(Index n, Index cost, Random random, auto f) {
   SplitAmongThreads(DivideUp(n, kDrawnAtOnce), cost * kDrawnAtOnce, [&](Index begin, Index end) {
     Vectorised([=](auto width) {
+      constexpr int kSideBySide = width == 16 ? 4 : 2;  // As many as the registers hold.
       alignas(64) std::array<std::uint32_t, kDrawnAtOnce> words;
       for (Index first = begin * kDrawnAtOnce; first < end * kDrawnAtOnce; first += kDrawnAtOnce) {
-        for (Index i = 0; i < kDrawnAtOnce; i += 8 * width) {
-          PhiloxVectors<width / 2>(&words[i],
-                                   random.ForBlock(static_cast<std::uint64_t>(first + i) / 4));
+        for (Index i = 0; i < kDrawnAtOnce; i += 2 * kSideBySide * width) {
+          PhiloxVectors<width / 2, kSideBySide>(
+              &words[i], random.ForBlock(static_cast<std::uint64_t>(first + i) / 4));
         }
         f(first, std::min(kDrawnAtOnce, n - first), words.data());
       }
@@ -116,6 +116,8 @@ void Dropout::OnCpu(float* y, const float* x, Index n, float probability,
                     const RandomPosition* position, std::uint64_t op) {
   const float scale = probability < 1 ? 1 / (1 - probability) : 0;
   ForDraws(n, 4, {position, op}, [=](Index first, Index count, const std::uint32_t* words) {
+    CpuCells{0, count}.Expect(x + first, 4 * kDrawnAtOnce);
+    CpuCells{0, count}.Expect(y + first, 4 * kDrawnAtOnce);
     Simd(count, [=](Index i) {
       y[first + i] = x[first + i] * (UnitInterval(words[i]) >= probability ? scale : 0);
     });
