@@ -1,7 +1,4 @@
-// A tile of 2 by 2 outputs is Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A, for a filter g and 4 by 4 inputs d. Summed
-// over the channels, each of the 16 points of that is a matrix product. It takes 16 multiplications
-// where the direct method takes 36, and as the transforms only add and halve, it is about as
-// precise.
+// Summed over the channels, each of the 16 points of a transformed tile is a matrix product.
 
 #include <algorithm>
 #include <array>
@@ -10,57 +7,10 @@
 #include "product.h"
 #include "scratch.h"
 #include "stepgraph/internal/ops/cpu_threads.h"
-#include "vectors.h"
+#include "winograd.h"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): a template's argument would lose the vector's attribute.
 namespace stepgraph::kernels {
 namespace {
-
-template <int kRows, int kColumns>
-struct Factors {
-  static constexpr int kOut = kRows;
-  static constexpr int kIn = kColumns;
-
-  constexpr Factors<kColumns, kRows> Transposed() const {
-    Factors<kColumns, kRows> turned{};
-    for (int i = 0; i < kRows * kColumns; ++i)
-      turned.at[i / kRows][i % kRows] = at[i % kRows][i / kRows];
-    return turned;
-  }
-
-  float at[kRows][kColumns];
-};
-
-constexpr Factors<4, 4> kOfInputs{
-    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}}};  // Bᵀ
-constexpr Factors<4, 3> kOfFilters{{{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};  // G
-constexpr Factors<2, 4> kToOutputs{{{1, 1, 1, 0}, {0, 1, -1, -1}}};  // Aᵀ
-constexpr auto kOfOutputs = kToOutputs.Transposed();
-constexpr auto kToFilters = kOfFilters.Transposed();
-constexpr Index kPoints = 16;
-
-// Calls store(i, value) for the elements of T·S·Tᵀ, where load(i) gives those of the square S.
-template <const auto& kFactors>
-void Transform(auto load, auto store) {
-  constexpr int kIn = kFactors.kIn;
-  constexpr int kOut = kFactors.kOut;
-  using Floats = decltype(load(0));
-  const auto dot = [](auto row, auto element) {
-    Floats sum = -Floats{};  // Adding to -0 changes nothing, so the compiler leaves it out.
-    Unrolled<kIn>([&](auto i) {
-      constexpr float kFactor = kFactors.at[decltype(row)::value][decltype(i)::value];
-      if constexpr (kFactor != 0) sum += kFactor * element(i);
-    });
-    return sum;
-  };
-  Unrolled<kOut>([&](auto row) {
-    Floats half[kIn];
-    Unrolled<kIn>([&](auto j) { half[j] = dot(row, [&](int i) { return load(i * kIn + j); }); });
-    Unrolled<kOut>([&](auto column) {
-      store(row * kOut + column, dot(column, [&](int j) { return half[j]; }));
-    });
-  });
-}
 
 // A matrix for each point. They are a cache line further apart than need be, or the 16 elements of
 // a transform would often evict each other.
@@ -83,10 +33,12 @@ struct Tiling {
       : down(DivideUp(w.out_height, 2)),
         across(DivideUp(w.out_width, 2)),
         count(w.images * down * across),
-        // With few channels a block stays in the cache. With many it is worth reading the filters
-        // for.
-        block(
-            DivideUp(count, DivideUp(count, std::max<Index>(96, std::min(w.channels, outputs))))) {}
+        block(DivideUp(count, DivideUp(count, MostInBlock(w.channels, outputs)))) {}
+
+  // With few channels a block stays in the cache. With many, it pays for reading all the filters.
+  static Index MostInBlock(Index inputs, Index outputs) {
+    return std::max<Index>(96, std::min(inputs, outputs));
+  }
 
   void ForBlocks(auto f) const {
     for (Index first = 0; first < count; first += block) f(first, std::min(block, count - first));
@@ -222,8 +174,11 @@ void WinogradConvolution::Forward(float* y, const float* x, const float* weight,
 
 // It is the convolution of dy with the filters turned by half a circle.
 void WinogradConvolution::InputGradient(float* dx, const float* dy, const float* weight) const {
-  const SlidingWindow back{w.images, w.out_height,  w.out_width, outputs, 3, 3,
-                           1,        2 - w.padding, w.height,    w.width};
+  SlidingWindow back = w;
+  std::swap(back.height, back.out_height);
+  std::swap(back.width, back.out_width);
+  back.channels = outputs;
+  back.padding = 2 - w.padding;
   float* weights = WinogradScratch::Get().weights.Floats(9 * w.channels * outputs);
   TransposeEach(weights, weight, outputs, w.channels, 9);
   ConvolveTiles(dx, dy, weights, /*turned=*/true, nullptr, /*relu=*/false, w.channels, back);
@@ -239,10 +194,10 @@ void WinogradConvolution::WeightGradient(float* dweight, const float* dy, const 
   tiling.ForBlocks([&](Index first, Index count) {
     ToPoints<kOfInputs>(of_x, {x, w.height, w.width, w.channels, w.padding}, tiling, first, count);
     ToPoints<kOfOutputs>(of_dy, {dy, w.out_height, w.out_width, outputs, 0}, tiling, first, count);
+    const bool add = first > 0;
     for (Index i = 0; i < kPoints; ++i) {
-      Product{w.channels,  outputs,    count,   of_x.Of(i, true),
-              of_dy.Of(i), sums.At(i), outputs, first > 0}
-          .Run();
+      const Product::Operand x_turned = of_x.Of(i, /*transposed=*/true);
+      Product{w.channels, outputs, count, x_turned, of_dy.Of(i), sums.At(i), outputs, add}.Run();
     }
   });
   float* weights = scratch.weights.Floats(9 * w.channels * outputs);
@@ -260,4 +215,3 @@ void WinogradConvolution::WeightGradient(float* dweight, const float* dy, const 
 }
 
 }  // namespace stepgraph::kernels
-// NOLINTEND(modernize-avoid-c-arrays)
