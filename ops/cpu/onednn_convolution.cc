@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "convolution.h"
+#include "kernels/linear.h"
+#include "stepgraph/internal/ops/cpu_threads.h"
 
 namespace stepgraph::kernels {
 namespace {
@@ -37,18 +39,6 @@ struct Problem {
   memory::desc x, y, weight, any_weight, bias;
   memory::dims stride, padding;
 };
-
-dnnl::primitive_attr ThenRelu() {
-  dnnl::post_ops ops;
-#if DNNL_VERSION_MAJOR >= 3
-  ops.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-#else
-  ops.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-#endif
-  dnnl::primitive_attr attributes;
-  attributes.set_post_ops(ops);
-  return attributes;
-}
 
 // oneDNN 2 and 3 take the same arguments in different orders. `last` is the attributes, for a
 // forward primitive, or the forward primitive's descriptor, for a backward one.
@@ -83,16 +73,15 @@ class Library {
   }
 
   Prepared& Find(Direction direction, const Problem& p, const SlidingWindow& w,
-                 std::int64_t outputs, bool bias = false, bool relu = false) {
-    const auto key = std::to_array<std::int64_t>({static_cast<std::int64_t>(direction), bias, relu,
+                 std::int64_t outputs, bool bias = false) {
+    const auto key = std::to_array<std::int64_t>({static_cast<std::int64_t>(direction), bias,
                                                   outputs, w.images, w.height, w.width, w.channels,
                                                   w.rows, w.columns, w.stride, w.padding});
     if (const auto found = prepared_.find(key); found != prepared_.end()) return found->second;
     if (prepared_.size() >= kMaxPrepared) prepared_.clear();
-    const auto forward =
-        Describe<ForwardPass>(engine_, relu ? ThenRelu() : dnnl::primitive_attr(),
-                              dnnl::prop_kind::forward_training, kDirect, p.x, p.any_weight,
-                              bias ? p.bias : memory::desc(), p.y, p.stride, p.padding, p.padding);
+    const auto forward = Describe<ForwardPass>(
+        engine_, dnnl::primitive_attr(), dnnl::prop_kind::forward_training, kDirect, p.x,
+        p.any_weight, bias ? p.bias : memory::desc(), p.y, p.stride, p.padding, p.padding);
     Prepared pass;
     if (direction == Direction::kForward) {
       pass = {ForwardPass(forward), {forward.weights_desc(), engine_}};
@@ -123,24 +112,42 @@ class Library {
  private:
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
-  std::map<std::array<std::int64_t, 12>, Prepared> prepared_;
+  std::map<std::array<std::int64_t, 11>, Prepared> prepared_;
 };
 
 }  // namespace
 
+// oneDNN's own ReLU would turn a NaN into 0. Ours follows every few images, while they are in the
+// cache.
 void DirectConvolution::Forward(float* y, const float* x, const float* weight, const float* bias,
                                 bool relu) const {
+  constexpr Index kCachedFloats = 1 << 16;
+  const Index x_each = w.height * w.width * w.channels;
+  const Index y_each = w.out_height * w.out_width * outputs;
+  const Index at_once = relu ? DivideUp(kCachedFloats, y_each) : w.images;
   Library& library = Library::Get();
-  const Problem p(outputs, w);
-  const Prepared& pass =
-      library.Find(Library::Direction::kForward, p, w, outputs, bias != nullptr, relu);
-  library.Run(pass.reorder,
-              {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
-  std::unordered_map<int, memory> arguments = {{DNNL_ARG_SRC, library.Over(p.x, x)},
-                                               {DNNL_ARG_WEIGHTS, pass.weight},
-                                               {DNNL_ARG_DST, library.Over(p.y, y)}};
-  if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
-  library.Run(pass.primitive, arguments);
+  for (Index first = 0; first < w.images; first += at_once) {
+    SlidingWindow part = w;
+    part.images = std::min(at_once, w.images - first);
+    const Problem p(outputs, part);
+    const Prepared& pass =
+        library.Find(Library::Direction::kForward, p, part, outputs, bias != nullptr);
+    if (first == 0 || part.images < at_once) {
+      library.Run(pass.reorder,
+                  {{DNNL_ARG_FROM, library.Over(p.weight, weight)}, {DNNL_ARG_TO, pass.weight}});
+    }
+    float* out = y + first * y_each;
+    std::unordered_map<int, memory> arguments = {
+        {DNNL_ARG_SRC, library.Over(p.x, x + first * x_each)},
+        {DNNL_ARG_WEIGHTS, pass.weight},
+        {DNNL_ARG_DST, library.Over(p.y, out)}};
+    if (bias != nullptr) arguments[DNNL_ARG_BIAS] = library.Over(p.bias, bias);
+    library.Run(pass.primitive, arguments);
+    if (!relu) continue;
+    Vectorised([=](auto /*width*/) {
+      BiasRelu::OnRow(CpuCells{0, part.images * y_each}, out, nullptr, 0);
+    });
+  }
 }
 
 void DirectConvolution::InputGradient(float* dx, const float* dy, const float* weight) const {

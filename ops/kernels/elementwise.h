@@ -85,7 +85,7 @@ struct LogBackward : UnaryBackward<Log> {};
 
 struct Relu : Unary<Relu, struct ReluBackward> {
   STEPGRAPH_KERNEL static float Value(float x) { return x < 0 ? 0 : x; }
-  STEPGRAPH_KERNEL static float Gradient(float dy, float, float y) { return y > 0 ? dy : 0; }
+  STEPGRAPH_KERNEL static float Gradient(float dy, float, float y) { return y <= 0 ? 0 : dy; }
 };
 struct ReluBackward : UnaryBackward<Relu> {};
 

@@ -38,7 +38,7 @@ struct BiasReluBackward {
       return threads.SumColumns(all, whole, store, dy);
     }
     const auto masked = [](Index, Index, Index, float& before, float gradient, float result) {
-      return before = result > 0 ? gradient : 0;
+      return before = result <= 0 ? 0 : gradient;
     };
     threads.SumColumns(all, masked, store, dz, dy, y);
   }

@@ -71,6 +71,33 @@ TEST_P(OpValues, AConvolutionKeepsEachPixelToItsOwnWindows) {
   }
 }
 
+TEST_P(OpValues, AReluHidesNoNanInEitherPass) {
+  const auto expect_nans = [&](const Shape& x, const Shape& filters, auto apply) {
+    Parameters parameters(device);
+    const Tensor weight = parameters.Add("weight", filters, Init::Constant(1));
+    const Tensor y = apply(weight, Full(device, x, NAN));
+    EXPECT_THAT(y.ToHost(), Each(IsNan())) << x.ToString();
+    Backward(Sum(Square(y)));
+    EXPECT_THAT(weight.gradient().ToHost(), Each(IsNan())) << x.ToString();
+  };
+  const auto convolve = [](auto& weight, auto x) {
+    return Conv2d(weight, {}, 1, 1)(x, Fused::kRelu);
+  };
+  expect_nans({1, 4, 4, 1}, {2, 1, 3, 3}, convolve);
+  expect_nans({2, 16, 16, 16}, {16, 16, 3, 3}, convolve);
+  expect_nans({9, 3}, {5, 3},
+              [](auto& weight, auto x) { return Linear(weight, {})(x, Fused::kRelu); });
+  expect_nans({3}, {3}, [](auto& weight, auto x) { return Relu(weight + x); });
+}
+
+// The CPU takes these images four at a time, and the last of each thread's share may be fewer.
+TEST_P(OpValues, AFusedReluReachesEveryImage) {
+  Parameters parameters(device);
+  const Tensor x = parameters.Add("x", {11, 32, 32, 1}, Init::Normal(1));
+  const Conv2d layer(parameters, "layer", 1, 16, 1, {});
+  EXPECT_LT(Max(Abs(layer(x, Fused::kRelu) - Relu(layer(x))).Reshape({-1}), 0).Item(), 1e-6F);
+}
+
 TEST_P(OpValues, LogSoftmaxTakesLargeAndMaskedScores) {
   const Tensor scores = TensorOf(device, {3000, -INFINITY, 0, -3e38F});
   EXPECT_THAT(LogSoftmax(scores).ToHost(), ElementsAre(0, -INFINITY, -3000, -3e38F));
