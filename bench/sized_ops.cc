@@ -86,6 +86,7 @@ void AddElementwise(Catalogue& c) {
   c.OfOne("exp", {2, 3}, Exp);
   c.OfOne("gelu", {2, 3}, Gelu);
   c.OfOne("log", {2, 3}, Log, positive);
+  c.OfOne("quotient", {2, 2}, [](const Tensor& x) { return x / 3; });
   c.OfOne("reciprocal", {2, 4}, [](const Tensor& x) { return 1 / x; }, positive);
   c.OfOne("relu", {2, 3}, Relu);
   c.OfOne("sigmoid", {2, 3}, Sigmoid);

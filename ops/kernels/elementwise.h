@@ -83,6 +83,12 @@ struct Log : Unary<Log, struct LogBackward> {
 };
 struct LogBackward : UnaryBackward<Log> {};
 
+struct Quotient : Unary<Quotient, struct QuotientBackward> {
+  STEPGRAPH_KERNEL float Value(float x) const { return x / p; }
+  STEPGRAPH_KERNEL float Gradient(float dy, float, float) const { return dy / p; }
+};
+struct QuotientBackward : UnaryBackward<Quotient> {};
+
 struct Relu : Unary<Relu, struct ReluBackward> {
   STEPGRAPH_KERNEL static float Value(float x) { return x < 0 ? 0 : x; }
   STEPGRAPH_KERNEL static float Gradient(float dy, float, float y) { return y <= 0 ? 0 : dy; }

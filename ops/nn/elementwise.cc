@@ -45,6 +45,9 @@ Tensor FullLike(const Tensor& like, float value) {
 Tensor Affine(const Tensor& x, float factor, float offset) {
   return Apply<kernels::Affine>("Affine", Keep::kNothing, x, factor, offset);
 }
+Tensor operator/(const Tensor& a, float b) {
+  return Apply<kernels::Quotient>("division", Keep::kNothing, a, b);
+}
 Tensor operator/(float a, const Tensor& b) {
   return Apply<kernels::ScaledReciprocal>("division", Keep::kBoth, b, a);
 }

@@ -128,6 +128,7 @@ TEST_P(Layers, AKernelHasTheNameOfItsOp) {
       {"Exp", Exp},
       {"Gelu", Gelu},
       {"Log", Log},
+      {"Quotient", [](const Tensor& x) { return x / 2; }},
       {"Relu", Relu},
       {"ScaledReciprocal", [](const Tensor& x) { return 2 / x; }},
       {"Sigmoid", Sigmoid},

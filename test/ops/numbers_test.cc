@@ -98,6 +98,11 @@ TEST_P(OpValues, AFusedReluReachesEveryImage) {
   EXPECT_LT(Max(Abs(layer(x, Fused::kRelu) - Relu(layer(x))).Reshape({-1}), 0).Item(), 1e-6F);
 }
 
+TEST_P(OpValues, DivisionByANumberIsExactWhereItCanBe) {
+  EXPECT_THAT((TensorOf(device, {41, 82}) / 41).ToHost(), ElementsAre(1, 2));
+  EXPECT_EQ((TensorOf(device, {1e38F}) / 1e38F).Item(), 1);
+}
+
 TEST_P(OpValues, LogSoftmaxTakesLargeAndMaskedScores) {
   const Tensor scores = TensorOf(device, {3000, -INFINITY, 0, -3e38F});
   EXPECT_THAT(LogSoftmax(scores).ToHost(), ElementsAre(0, -INFINITY, -3000, -3e38F));

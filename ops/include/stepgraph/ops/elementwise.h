@@ -44,7 +44,7 @@ inline Tensor operator-(const Tensor& a, float b) { return Affine(a, 1, -b); }
 inline Tensor operator-(float a, const Tensor& b) { return Affine(b, -1, a); }
 inline Tensor operator*(const Tensor& a, float b) { return Affine(a, b, 0); }
 inline Tensor operator*(float a, const Tensor& b) { return Affine(b, a, 0); }
-inline Tensor operator/(const Tensor& a, float b) { return Affine(a, 1 / b, 0); }
+Tensor operator/(const Tensor& a, float b);
 Tensor operator/(float a, const Tensor& b);
 inline Tensor operator*(const Tensor& a, LiveScalar b) {
   return a * Tensor(DeviceArray(b.address(), {}));
