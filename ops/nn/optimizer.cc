@@ -40,20 +40,21 @@ Tensor DecaysOf(const internal::ParameterStore& store,
   if (groups.empty()) return {};
   std::vector<float> decays(
       static_cast<std::size_t>(store.weights().elements() / kernels::kWeightAlignment), -1);
-  for (std::size_t number = groups.size(); number-- > 0;) {  // So that the first group wins.
+  for (std::size_t number = 0; number < groups.size(); ++number) {
     const Optimizer::Group& group = groups[number];
     Require(group.weight_decay >= 0 && group.weight_decay < INFINITY,
             "the weight decay of the optimizer's group %d is %g, and must be finite and at least 0",
             number, group.weight_decay);
     bool used = false;
     for (const auto& [name, weight, offset] : store.entries()) {
-      if (offset < 0 || !group.holds || !group.holds(name, weight.shape())) continue;
+      if (offset < 0 || weight.elements() == 0) continue;
+      const auto first = decays.begin() + offset / kernels::kWeightAlignment;
+      if (*first >= 0 || !group.holds || !group.holds(name, weight.shape())) continue;
       used = true;
-      std::fill_n(decays.begin() + offset / kernels::kWeightAlignment,
-                  kernels::DivideUp(weight.elements(), kernels::kWeightAlignment),
+      std::fill_n(first, kernels::DivideUp(weight.elements(), kernels::kWeightAlignment),
                   static_cast<float>(group.weight_decay));
     }
-    Require(used, "the optimizer's group %d holds no weight", number);
+    Require(used, "the optimizer's group %d holds no weight that is not in an earlier one", number);
   }
   return Tensor::FromHost(store.device, HostArray(decays));
 }

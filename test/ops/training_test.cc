@@ -167,6 +167,7 @@ TEST_P(Training, EachGroupOfWeightsHasItsOwnDecay) {
     const Optimizer::Group misspelt{[](auto& name, auto&) { return name == "gian"; }};
     EXPECT_THAT(Refusal([&] { Optimizer(parameters, {}, {flat, misspelt}); }),
                 HasSubstr("group 1 holds no weight"));
+    EXPECT_THAT(Refusal([&] { Optimizer(parameters, {}, {flat, named}); }), HasSubstr("earlier"));
   }
 }
 
