@@ -102,14 +102,19 @@ Tensor Conv2d::operator()(const Tensor& x, Fused then) const {
   RequireFloats("Conv2d", {&x, &weight, &bias});
   RequireUnpadded("Conv2d", {&weight, &bias});
   const Shape& filters = weight.shape();
-  if (filters.rank() != 4 || (bias.defined() && bias.shape() != Shape{filters[0]})) {
-    Reject("Conv2d: the weight is %s, and needs four axes and a bias for each of the first",
-           filters.ToString());
+  if (filters.rank() != 4) {
+    Reject("Conv2d: the weight is %s, and needs four axes", filters.ToString());
+  }
+  if (bias.defined() && bias.shape() != Shape{filters[0]}) {
+    Reject("Conv2d: the bias is %s, and the weight has %d outputs", bias.shape().ToString(),
+           filters[0]);
   }
   const SlidingWindow w = SlideOver("Conv2d", x, filters[2], filters[3], stride, padding);
   if (w.channels != filters[1]) {
-    Reject("Conv2d: the input is %s, and its last axis should hold %d channels",
-           x.shape().ToString(), filters[1]);
+    Reject(
+        "Conv2d: the input is %s, and its last axis should hold %d channels. If they come first, "
+        "use Permute(x, {0, 2, 3, 1})",
+        x.shape().ToString(), filters[1]);
   }
   // oneDNN takes neither empty tensors nor, reliably, windows that lie wholly in the padding.
   const bool ordinary =

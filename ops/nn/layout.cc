@@ -93,6 +93,7 @@ Tensor Permute(const Tensor& x, const std::vector<int>& order) {
 }
 
 Tensor Transpose(const Tensor& x) {
+  RequireFloats("Transpose", {&x});
   std::vector<int> order(x.shape().dims().size());
   std::iota(order.begin(), order.end(), 0);
   const int second_last = AxisOf("Transpose", x, -2);
