@@ -35,7 +35,7 @@ inline constexpr auto kToFilters = kOfFilters.Transposed();
 inline constexpr Index kPoints = 16;
 
 // Calls store(i, value) for the elements of T·S·Tᵀ, where load(i) gives those of the square S.
-template <const auto& kFactors>
+template <Factors kFactors>
 void Transform(auto load, auto store) {
   constexpr int kIn = kFactors.kIn;
   constexpr int kOut = kFactors.kOut;

@@ -75,7 +75,7 @@ struct TiledImages {
 constexpr Index kMostChannels = 512;  // Each thread keeps all the transformed filters.
 alignas(64) constexpr std::array<float, kMostChannels> kZeros{};
 
-template <const auto& kFactors>
+template <Factors kFactors>
 void ToPoints(Points points, TiledImages<const float> images, Tiling tiling, Index first,
               Index count) {
   Vectorised([=](auto width) {

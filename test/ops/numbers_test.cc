@@ -80,14 +80,14 @@ TEST_P(OpValues, AReluHidesNoNanInEitherPass) {
     Backward(Sum(Square(y)));
     EXPECT_THAT(weight.gradient().ToHost(), Each(IsNan())) << x.ToString();
   };
-  const auto convolve = [](auto& weight, auto x) {
+  const auto convolve = [](auto& weight, const auto& x) {
     return Conv2d(weight, {}, 1, 1)(x, Fused::kRelu);
   };
   expect_nans({1, 4, 4, 1}, {2, 1, 3, 3}, convolve);
   expect_nans({2, 16, 16, 16}, {16, 16, 3, 3}, convolve);
   expect_nans({9, 3}, {5, 3},
-              [](auto& weight, auto x) { return Linear(weight, {})(x, Fused::kRelu); });
-  expect_nans({3}, {3}, [](auto& weight, auto x) { return Relu(weight + x); });
+              [](auto& weight, const auto& x) { return Linear(weight, {})(x, Fused::kRelu); });
+  expect_nans({3}, {3}, [](auto& weight, const auto& x) { return Relu(weight + x); });
 }
 
 // The CPU takes these images four at a time, and the last of each thread's share may be fewer.
