@@ -73,7 +73,8 @@ def main(build: Path, data: Path) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         bundle = Path(scratch, "stepgraph-bundle")
         gather(build, data, bundle)
-        with tarfile.open(archive, "w:xz") as tar:
+        # Many programs hold the same kernels, and only this preset looks far enough back to see it.
+        with tarfile.open(archive, "w:xz", preset=9) as tar:
             tar.add(bundle, bundle.name)
     size = archive.stat().st_size
     print(f"{archive}: {size / 2**20:.1f} MiB. On the GPU host:")
