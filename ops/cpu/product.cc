@@ -134,11 +134,29 @@ void MultiplyInPanels(const Product& p) {
   }
 }
 
+// For k = 1, as in a weight's gradient at batch 1. It only writes c, once and in order.
+void OuterProduct(const Product& p) {
+  Vectorised([p](auto /*width*/) {
+    for (Index row = 0; row < p.m; ++row) {
+      const float a = *p.a.At(row, 0);
+      float* c = p.c + row * p.c_step;
+      if (p.add) {
+        Simd(p.n, [&](Index j) { c[j] += a * p.b.data[j]; });
+      } else {
+        Simd(p.n, [&](Index j) { c[j] = a * p.b.data[j]; });
+      }
+    }
+  });
+}
+
 void WithOneDnn(const Product& p) {
   const dnnl_status_t status =
       dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, 1, p.a.data,
                  p.a.step, p.b.data, p.b.step, p.add ? 1 : 0, p.c, p.c_step);
   if (status != dnnl_success) throw std::runtime_error("oneDNN could not multiply the matrices");
+}
+
+void AddBiasAndRelu(const Product& p) {
   if (p.bias == nullptr && !p.relu) return;
   Vectorised([p](auto /*width*/) {
     for (Index row = 0; row < p.m; ++row) {
@@ -158,7 +176,11 @@ bool OwnLoopIsFaster(const Product& p) {
 }  // namespace
 
 void Product::Run() const {
-  if (!OwnLoopIsFaster(*this)) return WithOneDnn(*this);
+  if (!OwnLoopIsFaster(*this)) {
+    const bool outer = k == 1 && !b.transposed && BestCpuCode() != CpuCode::kReference;
+    outer ? OuterProduct(*this) : WithOneDnn(*this);
+    return AddBiasAndRelu(*this);
+  }
   Vectorised([p = *this](auto width) {
     if constexpr (width == 16) {
       if (p.n <= 8) return MultiplyInPanels<8>(p);
