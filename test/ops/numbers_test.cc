@@ -98,9 +98,17 @@ TEST_P(OpValues, AFusedReluReachesEveryImage) {
   EXPECT_LT(Max(Abs(layer(x, Fused::kRelu) - Relu(layer(x))).Reshape({-1}), 0).Item(), 1e-6F);
 }
 
+TEST_P(OpValues, NoOpThatSelectsOrSaturatesHidesANan) {
+  const Tensor x = Full(device, {1, 2, 2, 1}, NAN);
+  for (const Tensor& y : {Clamp(x, 0, 1), Abs(x), MaxPool2d(x, 2), Sigmoid(x), Gelu(x)}) {
+    EXPECT_THAT(y.ToHost(), Each(IsNan()));
+  }
+}
+
 TEST_P(OpValues, DivisionByANumberIsExactWhereItCanBe) {
   EXPECT_THAT((TensorOf(device, {41, 82}) / 41).ToHost(), ElementsAre(1, 2));
   EXPECT_EQ((TensorOf(device, {1e38F}) / 1e38F).Item(), 1);
+  EXPECT_EQ(Mean(Full(device, {41}, 1)).Item(), 1);
 }
 
 TEST_P(OpValues, LogSoftmaxTakesLargeAndMaskedScores) {
