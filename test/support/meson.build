@@ -2,7 +2,7 @@ support_dep = declare_dependency(
   include_directories: '.',
   dependencies: [cli_headers_dep, core_internal_dep, ops_internal_dep, report_internal_dep, cuda_backend_headers_dep],
 )
-support_sources = files('testing.cc', 'toy.cc')
+support_sources = files('testing.cc', 'thread_sanitizer.cc', 'toy.cc')
 real_platform = files('real_platform.cc')
 simulated_platform = files('simulated_platform.cc')
 
