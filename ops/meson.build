@@ -60,6 +60,8 @@ ops_host = static_library(
     '-mmove-max=512',
     # A pack of several vectors stays in registers only if the loops over it are unrolled.
     '-fpeel-loops',
+    # Clang's flatten goes only one call deep, which would leave the inner loops to SSE.
+    '-mllvm=-inline-threshold=10000',
     '-Wno-psabi',
   ),
   cpp_pch: precompiled,
