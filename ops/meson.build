@@ -62,6 +62,10 @@ ops_host = static_library(
     '-fpeel-loops',
     # Clang's flatten goes only one call deep, which would leave the inner loops to SSE.
     '-mllvm=-inline-threshold=10000',
+    # Conditions are joined with & and | so that loops have no branches.
+    '-Wno-bitwise-instead-of-logical',
+    # Clang warns of each loop that it leaves scalar, such as one that calls logf.
+    '-Wno-pass-failed',
     '-Wno-psabi',
   ),
   cpp_pch: precompiled,

@@ -68,7 +68,8 @@ struct ArgMax {
       const float size = FloatOf(static_cast<std::uint32_t>(best < 0 ? -Index{best} : best));
       const auto earliness = [wanted = (best ^ sign) < 0 ? -size : size](Index i, float value) {
         // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
-        return (value == wanted) | (value != value) ? -static_cast<std::int32_t>(i) : INT32_MIN;
+        const bool found = (value == wanted) | (value != value);
+        return found ? -static_cast<std::int32_t>(i) : INT32_MIN;
       };
       const std::int32_t first = team.Max(rows.length, earliness, x + row * rows.length);
       if (team.leader()) places[row] = -Index{first};
