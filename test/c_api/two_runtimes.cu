@@ -49,7 +49,7 @@ bool Gives(Outcome expected, const char* words, int threads, float rate, int wro
 int main() {
   constexpr int kTooMany = 4096;
   // The control shows that there are two runtimes, and that the library's sees nothing.
-  bool passed = Gives({STEPGRAPH_OK, 2}, "", kTooMany, 0.5F, 2, /*blind=*/true);
+  bool passed = Gives({STEPGRAPH_OK, 1}, "", kTooMany, 0.5F, 1, /*blind=*/true);
   for (const int step : {1, 2, 3}) {  // The warm-up, the capture and the audit.
     passed &= Gives({STEPGRAPH_DEVICE_ERROR, step}, "cudaErrorInvalid", kTooMany, 0.5F, step);
   }

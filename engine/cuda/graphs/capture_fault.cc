@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "errors.h"
+#include "stepgraph/internal/require.h"
 
 namespace stepgraph::cuda {
 namespace {
@@ -21,11 +22,18 @@ constexpr const char* kDeviceWaitRemedy =
     "capture end first; and read results after the step";
 constexpr const char* kOwnCalls =
     "synchronized, polled or allocated, or made another call that cannot be recorded: one that "
-    "makes a library's handle, launches a graph, or waits for an event from outside. A wait for "
-    "its stream from elsewhere does the same";
+    "makes a library's handle, launches a graph, or waits for an event from outside. A launch of a "
+    "size that the GPU refuses does the same, as does a wait for its stream from elsewhere";
 constexpr const char* kOwnCallsRemedy =
     "That call's error was lost; check each call's result to find it. Allocate and wait "
     "beforehand, and decide on the device or read results after the step";
+
+// A launch that is refused for its size breaks its capture. Had that been broken already, the
+// launch would have said so instead. CUDA 13 gives the first of these for every such launch.
+bool IsRefusedLaunch(cudaError_t status) {
+  return status == cudaErrorInvalidValue || status == cudaErrorInvalidConfiguration ||
+         status == cudaErrorLaunchOutOfResources || status == cudaErrorInvalidClusterSize;
+}
 
 // For a fault whose own error was not seen. A call that only the recording thread is forbidden
 // breaks the step's capture alone. The legacy stream breaks those of blocking streams, as the
@@ -82,6 +90,11 @@ std::string ExplainBrokenCapture(const CaptureEvidence& evidence) {
     return absl::StrCat(CaptureAdvice(cause), " (", cudaGetErrorName(cause), ")");
   }
   if (evidence.guard_has_nodes) return CaptureAdvice(cudaErrorStreamCaptureImplicit);
+  if (IsRefusedLaunch(evidence.seen.first) &&
+      evidence.guard_ended != cudaErrorStreamCaptureInvalidated) {
+    Fail(ErrorCode::kDevice, "a CUDA call or launch in the step failed: %s",
+         Describe(evidence.seen.first));
+  }
   std::string cause = InferCause(evidence);
   const cudaError_t later = evidence.seen.first;
   if (!cause.empty() && later != cudaSuccess && later != cudaErrorStreamCaptureInvalidated) {

@@ -34,6 +34,7 @@ struct CaptureEvidence {
 };
 
 // The cause, with its remedy, if a capture was broken or work strayed from it. Otherwise empty.
+// Throws if the fault is one that an eager step would have too.
 std::string ExplainBrokenCapture(const CaptureEvidence& evidence);
 
 }  // namespace stepgraph::cuda

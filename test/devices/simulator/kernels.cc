@@ -55,8 +55,14 @@ void ApplyAttribute(KernelLaunch& launch, const cudaLaunchAttribute& attribute) 
 void LaunchKernel(const cudaLaunchConfig_t& how, const void* function, void** arguments) {
   const auto kernel = Kernels().find(function);
   Expect(kernel != Kernels().end(), cudaErrorInvalidDeviceFunction);
-  Expect(WithinLimits(how.gridDim, how.blockDim), cudaErrorInvalidConfiguration);
-  Expect(how.dynamicSmemBytes <= SharedLimit(kernel->second.deduced ? nullptr : function));
+  CUstream_st& stream = Resolve(how.stream);
+  Expect(!stream.capture || !stream.capture->invalid, cudaErrorStreamCaptureInvalidated);
+  const bool fits =
+      WithinLimits(how.gridDim, how.blockDim) &&
+      how.dynamicSmemBytes <= SharedLimit(kernel->second.deduced ? nullptr : function);
+  // Seen on an H100: unlike a copy with bad arguments, such a launch breaks the capture.
+  if (!fits && stream.capture) Break(*stream.capture, cudaErrorInvalidValue);
+  Expect(fits);
   const auto launch =
       std::make_shared<KernelLaunch>(kernel->second, how.gridDim, how.blockDim, arguments);
   launch->shared_bytes = how.dynamicSmemBytes;
@@ -64,7 +70,7 @@ void LaunchKernel(const cudaLaunchConfig_t& how, const void* function, void** ar
   if (const unsigned most = TheMachine().options.most_blocks) {
     launch->grid.x = std::min(launch->grid.x, most);
   }
-  SubmitKernel(Resolve(how.stream), launch, [launch] {
+  SubmitKernel(stream, launch, [launch] {
     const CUfunc_st& code = launch->function;
     std::optional<double> microseconds;
     const auto run = [&] {

@@ -214,7 +214,8 @@ TEST_P(Wrapping, UncheckedErrorsAreBlamedOnTheRightCode) {
               HasSubstr("before the step"));
   EXPECT_THAT(ErrorOf(ErrorCode::kDevice, [&] { cache.Run(1, bad); }), HasSubstr("in the step"));
   cache.Run(1, good);
-  EXPECT_THROW(cache.Run(1, bad), Error);  // Or the graph would lack a node.
+  EXPECT_THAT(ErrorOf(ErrorCode::kDevice, [&] { cache.Run(1, bad); }),
+              AllOf(HasSubstr("launch in the step failed"), Not(HasSubstr("synchronized"))));
   EXPECT_EQ(cache.Drain().totals().captures, 0);
 }
 

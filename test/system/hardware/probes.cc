@@ -81,23 +81,27 @@ std::vector<Probe> CallsDuringAStep() {
   };
 }
 
-// The simulator refuses all of these. A GPU may be more lenient, so the answers are only recorded.
+// The simulator refuses all of these, which no manual lists.
 std::vector<Probe> CallsDuringCapture() {
   return {
-      {"a capture, on cudaFree", "",
+      {"a capture, on cudaFree", "fails",
        [](const Bench& b) { return b.DuringCapture([&] { cudaFree(b.value); }); }},
-      {"a capture, on cudaFreeHost", "",
+      {"a capture, on a launch of too many threads", "fails",
+       [](const Bench& b) {
+         return b.DuringCapture([&] { raw::LaunchTooManyThreads(b.native, b.value); });
+       }},
+      {"a capture, on cudaFreeHost", "fails",
        [](const Bench& b) {
          void* pinned = nullptr;
          cudaMallocHost(&pinned, 64);
          return b.DuringCapture([&] { cudaFreeHost(pinned); });
        }},
-      {"a capture, on synchronizing another stream", "",
+      {"a capture, on synchronizing another stream", "fails",
        [](const Bench& b) {
          const Stream other = b.device.NewStream();
          return b.DuringCapture([&] { cudaStreamSynchronize(cuda::Native(other)); });
        }},
-      {"a capture, on instantiating another graph", "",
+      {"a capture, on instantiating another graph", "fails",
        [](const Bench& b) {
          const Graph graph = b.stream.Capture([&] { raw::Increment(b.native, b.value); });
          cudaGraphExec_t executable = nullptr;
