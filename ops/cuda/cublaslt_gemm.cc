@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <span>
 #include <type_traits>
 
 #include "stepgraph/cuda/launch.h"
@@ -22,6 +23,10 @@ namespace {
 constexpr std::size_t kMaxMatmuls = 4096;
 // cuBLASLt takes fewer than 65,536 batches. A multiple of 1,024 keeps each part's alignment.
 constexpr std::int64_t kBatchesPerCall = std::int64_t{63} * 1024;
+// For a small product, cuBLASLt's first choice may split a sum of 128 terms into 264 parts, which
+// on an H100 takes ten times as long as few parts. So we take the first whose parts are this long,
+// or else the least split. Timing the choices would make one run's bits differ from another's.
+constexpr std::int64_t kLeastTermsInAPart = 32;
 
 void Check(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
@@ -93,6 +98,16 @@ struct Alignments {
   std::uint32_t a, b, c, bias;
 };
 
+// How many parts an algorithm splits each sum into.
+std::int64_t Parts(const cublasLtMatmulAlgo_t& algorithm) {
+  std::int32_t parts = 0;
+  std::size_t written = 0;
+  Check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts,
+                                             sizeof parts, &written),
+        "cublasLtMatmulAlgoConfigGetAttribute");
+  return std::max(parts, 1);
+}
+
 // A product's descriptors and the algorithm chosen for it. Eager steps and graphs use the same one,
 // and so give the same bits.
 struct Matmul {
@@ -155,7 +170,7 @@ class CublasLt {
     for (const bool fused : {true, false}) {
       if (fused && !has_epilogue) continue;
       Matmul matmul = Describe(gemm, fused);
-      if (Choose(matmul, aligned)) return matmuls_[key] = std::move(matmul);
+      if (Choose(matmul, aligned, gemm.k)) return matmuls_[key] = std::move(matmul);
     }
     Fail(ErrorCode::kDevice, "cuBLASLt has no algorithm for [%d, %d] by [%d, %d]", gemm.m, gemm.k,
          gemm.k, gemm.n);
@@ -185,7 +200,7 @@ class CublasLt {
     return matmul;
   }
 
-  bool Choose(Matmul& matmul, const Alignments& aligned) const {
+  bool Choose(Matmul& matmul, const Alignments& aligned, std::int64_t terms) const {
     cublasLtMatmulPreference_t created = nullptr;
     Check(cublasLtMatmulPreferenceCreate(&created), "cublasLtMatmulPreferenceCreate");
     const Preference preference(created);
@@ -194,18 +209,22 @@ class CublasLt {
     Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, aligned.a);
     Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, aligned.c);
     Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, aligned.c);
-    cublasLtMatmulHeuristicResult_t result{};
+    std::array<cublasLtMatmulHeuristicResult_t, 8> results{};
     int found = 0;
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         handle_.get(), matmul.operation.get(), matmul.b.get(), matmul.a.get(), matmul.c.get(),
-        matmul.c.get(), preference.get(), 1, &result, &found);
+        matmul.c.get(), preference.get(), results.size(), results.data(), &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
         (status == CUBLAS_STATUS_INVALID_VALUE && matmul.fused)) {
       return false;
     }
     Check(status, "cublasLtMatmulAlgoGetHeuristic");
-    matmul.algorithm = result.algo;
-    return found > 0 && result.state == CUBLAS_STATUS_SUCCESS;
+    if (found == 0) return false;
+    const auto& best = *std::ranges::min_element(
+        std::span(results).first(static_cast<std::size_t>(found)), {},
+        [&](const auto& each) { return std::max(Parts(each.algo), terms / kLeastTermsInAPart); });
+    matmul.algorithm = best.algo;
+    return best.state == CUBLAS_STATUS_SUCCESS;
   }
 
   DeviceBuffer workspace_;

@@ -25,11 +25,14 @@ struct Preference {
 };
 
 // What the caller promised when it chose the algorithm. A product that breaks a promise is refused.
+constexpr std::int32_t kTooManyParts = 264;
+
 struct Algorithm {
   std::array<std::uint32_t, 4> alignments;
   std::uint32_t bias_alignment;
   std::uint64_t workspace_bytes;
   std::int64_t m, n, k;
+  std::int32_t parts;  // Of each sum.
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -191,15 +194,31 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     const Gemm gemm = Describe(description, a, b, c, d);
     const auto& preference = As<Preference>(preferred);
     const std::size_t workspace = gemm.WorkspaceWanted();
-    const Algorithm algorithm{preference.alignments,
-                              AlignmentOf(gemm.bias),
-                              workspace <= preference.workspace_bytes ? workspace : 0,
-                              gemm.d.rows,
-                              gemm.d.columns,
-                              gemm.a.op_columns()};
-    results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
-    std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
-    *found = 1;
+    Algorithm algorithm{preference.alignments,
+                        AlignmentOf(gemm.bias),
+                        workspace <= preference.workspace_bytes ? workspace : 0,
+                        gemm.d.rows,
+                        gemm.d.columns,
+                        gemm.a.op_columns()};
+    // As on an H100, the first choice may be split into more parts than it has terms.
+    for (const std::int32_t parts : {kTooManyParts, 1}) {
+      if (*found == wanted) break;
+      algorithm.parts = parts;
+      results[*found] = {.workspaceSize = algorithm.workspace_bytes,
+                         .state = CUBLAS_STATUS_SUCCESS};
+      std::memcpy(&results[(*found)++].algo, &algorithm, sizeof(algorithm));
+    }
+  });
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* chosen,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void* value, size_t bytes, size_t* written) {
+  return LibraryCall(__func__, [&] {
+    Algorithm algorithm{};
+    std::memcpy(&algorithm, chosen, sizeof(algorithm));
+    Expect(attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM && bytes == sizeof algorithm.parts);
+    std::memcpy(value, &algorithm.parts, *written = bytes);
   });
 }
 
@@ -230,6 +249,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                  algorithm.n == gemm.d.columns && algorithm.k == gemm.a.op_columns(),
              cudaErrorNotSupported);
       Expect(workspace_bytes >= algorithm.workspace_bytes);
+      if (algorithm.parts > algorithm.k) ++TheMachine().calls["a product with empty parts"];
     }
     SubmitGemm(Resolve(stream), gemm);
   });

@@ -19,6 +19,13 @@ TEST_F(Failure, FailedCapturesLeakNeitherMemoryNorHandles) {
   EXPECT_THAT(usage, Each(usage.front()));
 }
 
+TEST_F(Failure, AProductThatCublasWouldSplitIntoEmptyPartsGetsAnotherAlgorithm) {
+  const Tensor x = Full(device, {128, 10}, 1);
+  EXPECT_EQ(Sum(MatMul(Transpose(x), x)).Item(), 12800);
+  EXPECT_EQ(cuda_sim::CallCounts()["cublasLtMatmul"], 1);
+  EXPECT_EQ(cuda_sim::CallCounts()["a product with empty parts"], 0);
+}
+
 TEST_F(Failure, ALostDeviceSaysToRestartAndNeverFallsBack) {
   float on_host = 0;
   Result held;
