@@ -76,7 +76,7 @@ std::optional<BucketAdvice> AdviseBuckets(const Summary& summary, int most) {
   BucketAdvice advice{.axis = MostVariedAxis(summary)};
   std::map<std::int64_t, double> steps;
   std::map<std::int64_t, double> timed;
-  Distribution setups;
+  std::vector<double> setups;
   for (const KeySummary& key : summary.keys) {
     const KeyStats& stats = key.stats;
     if (stats.shape.rank() <= advice.axis) continue;
@@ -88,9 +88,9 @@ std::optional<BucketAdvice> AdviseBuckets(const Summary& summary, int most) {
     const double setup =
         stats.warmup_us.total() + stats.setup_us[Phase::kCapture] + stats.setup_us[Phase::kAudit];
     advice.measured_us += setup;
-    if (stats.captures > 0) setups.Add(setup);
+    if (stats.captures > 0) setups.push_back(setup);
   }
-  if (most < 1 || timed.size() < 2 || setups.count() == 0) return std::nullopt;
+  if (most < 1 || timed.size() < 2 || setups.empty()) return std::nullopt;
   std::vector<Size> sizes;
   for (const auto& [size, count] : steps) {
     // A larger size is never taken to be cheaper: that would be noise.
@@ -98,7 +98,11 @@ std::optional<BucketAdvice> AdviseBuckets(const Summary& summary, int most) {
         {size, count, std::max(CostAt(size, timed), sizes.empty() ? 0 : sizes.back().cost_us)});
     advice.measured_us += count * sizes.back().cost_us;
   }
-  Choose(sizes, setups.median(), most, advice);
+  std::ranges::sort(setups);
+  const double usual = setups[(setups.size() - 1) / 2];
+  Choose(sizes, usual, most, advice);
+  // The longest set-up also loaded libraries and kernels, which no choice of buckets would spare.
+  advice.predicted_us += setups.back() - usual;
   return advice;
 }
 

@@ -111,9 +111,11 @@ class Curve {
     }
     const double exponent = std::round(100 * rise / width) / 100 + 0.0;  // Adding turns -0 into 0.
     if (!std::isfinite(exponent)) return "";
+    // Over a wide range, even a small exponent adds up to a change that the table plainly shows.
+    const double flat = std::min(kFlat, std::log(kCliff) / width);
     const char* words = "falls";
-    for (const auto& [least, description] : {std::pair(-kFlat, "does not grow"),
-                                             {kFlat, "grows less than linearly"},
+    for (const auto& [least, description] : {std::pair(-flat, "does not grow"),
+                                             {flat, "grows less than linearly"},
                                              {0.8, "grows linearly"},
                                              {1.25, "grows faster than linearly"},
                                              {1.7, "grows quadratically"},
@@ -124,7 +126,7 @@ class Curve {
     const Json& slow_end = exponent > 0 ? last : *points_[first];
     const Json& fast_end = exponent > 0 ? *points_[first] : last;
     const char* doubt = "";
-    if (std::abs(exponent) >= kFlat &&
+    if (std::abs(exponent) >= flat &&
         !(Measured(slow_end, phase_, "low") > Measured(fast_end, phase_, "high"))) {
       doubt = std::isnan(Measured(last, phase_, "low"))
                   ? " Each point has too few samples to show its noise."

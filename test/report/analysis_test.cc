@@ -110,6 +110,13 @@ TEST(Diagnosis, OneSlowValueIsNoCliffAndLeavesTheGrowthAlone) {
   }
 }
 
+TEST(Diagnosis, ATimeThatDoublesOverAWideRangeGrows) {
+  const auto slowly = [](double n) { return 2000 * std::pow(n, 0.11); };
+  EXPECT_THAT(Diagnosis(Planted("n", {2, 64, 1024}, slowly, Flat, 1, 0.01)),
+              AllOf(HasSubstr("execute grows less than linearly with n: exponent 0.11"),
+                    HasSubstr("capture does not grow")));
+}
+
 TEST(Diagnosis, FindsASlowOrFastValueAnywhereWithinAnyPower) {
   for (const auto& [power, growth] :
        {std::pair(0, "does not grow"), {1, "grows linearly"}, {2, "grows quadratically"}}) {
@@ -192,6 +199,16 @@ TEST(Buckets, GoWhereTheStepsAre) {
   // Two set-ups of 3.8 ms, 60 steps of 120 µs and 33 of 1 ms.
   EXPECT_NEAR(advice->predicted_us, 47800, 4000);
   EXPECT_GT(advice->measured_us, advice->predicted_us);
+}
+
+TEST(Buckets, DoNotSpareTheFirstStepsLoadingOfLibraries) {
+  internal::LedgerWriter writer({}, {});
+  Noise noise(1);
+  PostSteps(writer, 128, 2000, {.warmup = 230'000, .execute = 120}, noise);
+  PostSteps(writer, 96, 5, {.execute = 120}, noise);
+  const auto advice = AdviseBuckets(Summarize(writer.ledger()), 4);
+  ASSERT_TRUE(advice);
+  EXPECT_NEAR(advice->measured_us - advice->predicted_us, 3800, 1500);  // One usual set-up.
 }
 
 TEST(Buckets, OneSizeNeedsNone) { EXPECT_FALSE(AdviceFor({{10, 20}}, 2)); }
