@@ -8,9 +8,11 @@ namespace stepgraph::bench {
 namespace {
 
 void Train(benchmark::State& state, Device device, const char* workload) {
-  cli::Trainer trainer({.workload = workload,
-                        .device = device.backend() == Backend::kCpu ? "cpu" : "cuda",
-                        .batch = state.range(0)});
+  cli::Flags flags{.workload = workload,
+                   .device = device.backend() == Backend::kCpu ? "cpu" : "cuda",
+                   .batch = state.range(0)};
+  flags.recurring_audits = false;  // They come early, and so would fill a short run.
+  cli::Trainer trainer(flags);
   for (int i = 0; i < 4; ++i) trainer.Run();
   trainer.step().Drain();
   TimeQueued(state, device, [&] { trainer.Run(); });

@@ -15,7 +15,7 @@ struct Flags {
   std::string device = "auto";
   std::string mode = "graph";
   int in_flight = 4;
-  bool recurring_audits = true;  // It has no flag. Only a sweep turns it off.
+  bool recurring_audits = true;  // It has no flag. Sweeps and benchmarks turn it off.
   std::optional<std::uint64_t> seed;
   std::optional<int> threads;
   bool tf32 = false;
