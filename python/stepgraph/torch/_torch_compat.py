@@ -92,6 +92,8 @@ PLUMBING_MODULES = (
     *("torch._dynamo", "torch._compile", "torch._ops", "torch._library"),
     *("torch.overrides", "torch.utils._python_dispatch"),
 )
+# Ops that take functions, which they may trace anew in each call.
+HIGHER_ORDER_MODULE = "torch._higher_order_ops"
 
 # Settings that choose kernels, by their public names. Each replay reads them all, and so directly.
 SETTINGS: dict[str, Callable[[], object]] = {

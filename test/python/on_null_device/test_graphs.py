@@ -40,6 +40,17 @@ class Graphs(Quiet):
         self.step = step
         return [node.name for node in null_device.nodes()]
 
+    @unittest.skipIf(torch.__version__ < "2.7", "it cannot audit an op that takes functions")
+    def test_flex_attention_passes_the_audit_and_uncompiled_fails_its_capture(self):
+        from torch.nn.attention.flex_attention import flex_attention
+
+        def step(q):
+            flex_attention(q, q, q).sum().backward()  # Blamed.
+
+        data = [(torch.ones(1, 1, 4, 16, device="cuda", requires_grad=True),) for _ in range(8)]
+        expected = marked_line() + ".*the capture failed.*An op there waits"
+        self.assertRaisesRegex(stepgraph.Error, expected, self.replayed, step, data)
+
     def test_a_replay_launches_one_graph_and_never_waits_for_a_stream(self):
         model = mlp(nn.Dropout())
         optimizer = torch.optim.AdamW(model.parameters())

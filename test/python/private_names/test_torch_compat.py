@@ -61,7 +61,7 @@ def trained(kind, device="cpu", **options):
 
 class Tensors(Quiet):
     def test_the_modules_that_pass_calls_on(self):
-        for name in compat.PLUMBING_MODULES:
+        for name in (*compat.PLUMBING_MODULES, compat.HIGHER_ORDER_MODULE):
             self.assertEqual(importlib.import_module(name).__name__, name)
 
     def test_each_setting_is_read_as_by_its_public_name(self):

@@ -32,6 +32,8 @@ values.declare(
 def _role_of(module: str, function: str) -> Role | None:
     if module == torch.cuda.CUDAGraph.__module__:  # Its state is the capture's, and not the step's.
         return Role.OURS
+    if module.startswith(compat.HIGHER_ORDER_MODULE):  # The user's functions are still followed.
+        return Role.OURS
     if module == _MODULE_ENTRY and function in ("__call__", "__wrapped__"):
         return Role.STEP  # These lead on to a graphed module's own forward pass.
     if module == _ISLAND_ENTRY:

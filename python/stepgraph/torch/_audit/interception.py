@@ -58,6 +58,16 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
 
 @contextlib.contextmanager
+def waits_unreported() -> Iterator[None]:
+    mode = torch.cuda.is_initialized() and torch.cuda.get_sync_debug_mode()  # type: ignore[no-untyped-call]
+    with contextlib.ExitStack() as stack:
+        if mode:
+            stack.callback(torch.cuda.set_sync_debug_mode, mode)
+            torch.cuda.set_sync_debug_mode("default")
+        yield
+
+
+@contextlib.contextmanager
 def foreign_calls_reported(device: torch.device, report: Callable[[], None]) -> Iterator[None]:
     """Call `report` if this thread may have called a native function of some other package's."""
     # Assume that it has on a CPU, where it does not matter, and where calls cannot be seen.

@@ -11,6 +11,7 @@ from torch import Tensor, UntypedStorage
 
 from .. import _torch_compat as compat
 from . import source_location
+from .interception import waits_unreported
 
 aten = torch.ops.aten
 Observer = Callable[[Any, Sequence[Any], dict[str, Any]], None]
@@ -176,7 +177,9 @@ class OpRecorder(compat.DispatchMode):
             return func(*args, **kwargs)
         if isinstance(func, compat.HigherOrderOperator):
             self.replayable, self.where = False, source_location.here() or self.where
-            result = func(*args, **kwargs)
+            # This runs its plain form, which may wait where the compiled one in a graph would not.
+            with waits_unreported():
+                result = func(*args, **kwargs)
             self._record(func, _mapped(self.view, tensors_in(args)), {}, result)
             return result
         clones_bytes = func is aten.clone.default and args[0].dtype is torch.uint8

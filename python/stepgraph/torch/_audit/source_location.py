@@ -22,6 +22,7 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parents[2]
 _OURS = f"{_PACKAGE}{os.sep}"
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_MADE_BY_FX = "<eval_with_key>"
 _CALL_STEP = str(_PACKAGE / "torch/_runtime/call_step.py")
 IN_LIBRARY, IN_OPTIMIZER = " (in ", ", under an optimizer's step"
 
@@ -29,7 +30,7 @@ IN_LIBRARY, IN_OPTIMIZER = " (in ", ", under an optimizer's step"
 @functools.cache
 def _is_internal(file: str) -> bool:
     return (
-        file.startswith((_OURS, _TORCH))
+        file.startswith((_OURS, _TORCH, _MADE_BY_FX))
         or file in (contextlib.__file__, warnings.__file__)
         or file.endswith("_py_warnings.py")
     )
