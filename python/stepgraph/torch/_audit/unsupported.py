@@ -44,6 +44,15 @@ def require_capturable(optimizer: Optimizer) -> None:
         raise Error(f"{name} cannot be captured with differentiable=True. {STEP_OUTSIDE}")
 
 
+def require_own_allocator(device: torch.device) -> None:
+    if device.type == "cuda" and (backend := torch.cuda.get_allocator_backend()) != "native":
+        raise Error(
+            f"graphs need the memory pools of PyTorch's own allocator, and this is {backend}. Take "
+            "backend: out of PYTORCH_ALLOC_CONF or PYTORCH_CUDA_ALLOC_CONF; "
+            "expandable_segments:True works"
+        )
+
+
 def require_no_own_graphs(candidates: Iterable[object]) -> None:
     for candidate in candidates:
         for compiled in (candidate, getattr(candidate, "__dict__", {}).get(COMPILED_CALL)):

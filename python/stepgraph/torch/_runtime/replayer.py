@@ -130,6 +130,7 @@ class Replayer(abc.ABC):
     ) -> None:
         tracked.refresh()
         unsupported.require_no_collectives(tracked.modules)
+        unsupported.require_own_allocator(device)
         if elsewhere := {str(p.device) for p in tracked.parameters if p.device != device}:
             raise _core.Error(
                 f"a graph runs on one device, and there are parameters on {device} and on "
