@@ -135,6 +135,9 @@ class Values(TorchDispatchMode):
         if func.__name__.startswith("resize_"):
             with contents_kept(args[0].untyped_storage()):
                 return func(*args, **kwargs)
+        if custom := torch._library.custom_ops.OPDEFS.get(func.name()):  # Its body calls ops.
+            with self:
+                return custom._init_fn(*args, **kwargs)
         if only_a_view or func.namespace != "aten" or func.__name__.startswith(NOTHING_TO_COMPUTE):
             return func(*args, **kwargs)
         if self.shape_or_result_is_read(func, args):

@@ -203,6 +203,7 @@ class Hazards(TorchFunctionMode):
         reads = name in _READS and self._is_on_device(args[0])
         if name in _EXPOSE_MEMORY and not source_location.called_internally():
             self.calls_foreign_code = True
+            self.recorder.view(args[0])  # The step uses it, even if no op does.
         elif reads and not source_location.called_internally():
             self.add_error(_READ.format("print" if name in ("__repr__", "__format__") else name))
         elif any(word in name for word in _DEPEND_ON_MODE):

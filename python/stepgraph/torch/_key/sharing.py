@@ -163,6 +163,8 @@ class Sharing:
 
     def learn(self, arguments: Sequence[Tensor], changed: bool, hazards: "Hazards | None") -> None:
         """Take in an eager call, which has `changed` an argument's values or gradient, or not."""
+        # Kernels other than PyTorch's may have written anything.
+        changed |= self._device.type == "cuda" and bool(hazards and hazards.calls_foreign_code)
         self._changes_arguments |= changed or (
             self._copies_gradients and any(x.requires_grad for x in arguments)
         )

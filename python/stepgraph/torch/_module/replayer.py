@@ -177,7 +177,8 @@ class ModuleReplayer(Replayer):
         self._feed(buffers, call, stream)
         hazards = Hazards(tracked, self.device, buffers, for_check=False)
         audit = ModuleAudit(tracked, passes, hazards, self._host.guards)
-        results, outputs, outcome = audit.run(call, buffers)
+        with exchange.changes_mirrored(call, buffers):
+            results, outputs, outcome = audit.run(call, buffers)
         exchange.write_back(call, buffers, outcome.written)
         info.sharing.learn(call.arguments, bool(outcome.written), hazards)
         if not hazards.errors:
@@ -225,6 +226,8 @@ class ModuleReplayer(Replayer):
         self._feed(graph.inputs, call, stream)
         then = self._circumstances(graph, call) if forward.differentiable else None
         self._launch(graph, memo)
+        if graph.audit.calls_foreign_code:
+            exchange.mirror(call, graph.inputs)
         exchange.write_back(call, graph.inputs, written)
         if then:
             earlier = None if forward.earlier is None else forward.earlier.clone()

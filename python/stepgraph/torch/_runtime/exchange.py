@@ -4,7 +4,8 @@ The step works on buffers, in containers that were made for it. All that it does
 on to the caller's own: changes in place, gradients, `requires_grad`, and what it stores.
 """
 
-from collections.abc import Container, Sequence
+import contextlib
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from .detached import marked
 
 # Kernels are chosen and compiled by their operands' alignment, up to this many bytes.
 _ALIGNMENT = 64
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # By size.
 
 
 @dataclass(frozen=True)
@@ -222,6 +224,31 @@ def write_back(call: Call, buffers: Sequence[Tensor], written: list[int]) -> Non
     if written and call.slots:  # A span has a version counter of its own.
         pairs = zip(call.arguments, call.slots, strict=True)
         increment_version([x for x, at in pairs if at.offset is not None and at.buffer in written])
+
+
+def mirror(call: Call, buffers: Sequence[Tensor]) -> None:
+    """Copy all arguments back, as other libraries' kernels write unseen and count no version."""
+    with torch.inference_mode():
+        for x, buffer in zip(call.tensors, buffers, strict=True):
+            if _is_copied_on_device(x, buffer):
+                x.data.copy_(buffer)
+
+
+@contextlib.contextmanager
+def changes_mirrored(call: Call, buffers: Sequence[Tensor]) -> Iterator[None]:
+    """As `mirror`, around an eager call, of which it is not known what kernels it launches."""
+    pairs = zip(call.tensors, buffers, strict=True)
+    copies = [(x, now, now.clone()) for x, now in pairs if _is_copied_on_device(x, now)]
+    yield
+    with torch.inference_mode():
+        for copy in copies:
+            x, now, before = (each.data.view(_BITS.get(each.itemsize, each.dtype)) for each in copy)
+            x.copy_(torch.where(now == before, x, now))
+
+
+def _is_copied_on_device(x: Tensor, buffer: Tensor) -> bool:
+    is_expanded = any(size > 1 and not step for size, step in zip(x.shape, x.stride(), strict=True))
+    return x.is_cuda and has_own_bytes(x) and not is_expanded and x.data_ptr() != buffer.data_ptr()
 
 
 def assemble(call: Call, node: _tree.Node | None, edits: list[Edit], leaves: list[Any]) -> Any:

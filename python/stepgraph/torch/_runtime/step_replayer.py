@@ -57,7 +57,10 @@ class StepReplayer(Replayer):
             cache.before_launch()
             # The audit's modes turn some fast paths off, so only other warm-ups show their waits.
             waits = waits_reported(self.device, lambda: audit.waits_at.add(source_location.here()))
-            with waits if for_capture and not audited else contextlib.nullcontext():
+            with (
+                exchange.changes_mirrored(call, inputs),
+                waits if for_capture and not audited else contextlib.nullcontext(),
+            ):
                 outcome = call_step.run(tracked, call, inputs, hazards, adapt=for_capture)
         cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
         cache.after_launch()
@@ -133,5 +136,7 @@ class StepReplayer(Replayer):
         if graph.pool.occupant:
             graph.pool.vacate()
         self._launch(graph, {})
+        if graph.audit.calls_foreign_code:
+            exchange.mirror(call, graph.inputs)
         self._tracked.hyperparameters.updates += graph.outcome.updates
         return exchange.deliver(call, graph.inputs, graph.audit.written_inputs, graph.outcome)
