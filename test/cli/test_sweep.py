@@ -5,6 +5,10 @@ import subprocess
 from cli_testing import ProgramTest, once, simulated
 
 
+def by_template(kernels):
+    return sorted(name.partition("<")[0] for name, count in kernels.items() for _ in range(count))
+
+
 class Sweep(ProgramTest):
     def sweep(self, *arguments, **options):
         self.output = self.run_program(
@@ -17,7 +21,8 @@ class Sweep(ProgramTest):
             with self.subTest(flags[0]):
                 points = self.sweep(*flags, "--vary", "batch=3,2")["points"]
                 self.assertEqual([point["batch"] for point in points], [2, 3])
-                self.assertEqual(points[0]["kernels"], points[1]["kernels"])
+                # For each small size, a real cuBLAS has another instance of one template.
+                self.assertEqual(*(by_template(point["kernels"]) for point in points))
                 self.assertGreater(points[0]["nodes"], 5)
 
     @simulated

@@ -5,6 +5,7 @@ import warnings
 
 import stepgraph
 import torch
+from packaging.version import Version
 from stepgraph.torch import graphed
 from support import DEVICE, OnGpu, batches, marked_line, mlp, on_stand_in, training_step
 from torch import nn
@@ -35,6 +36,10 @@ class Timm(OnGpu):
     def test_those_that_can_be_captured_follow_their_rate(self):
         for name in ("nadamw", "adopt", "rmsproptf"):
             with self.subTest(name):
+                if name == "adopt" and Version(imported("timm").__version__) < Version("1.0.31"):
+                    with self.assertRaisesRegex(stepgraph.Error, "adopt.py.*reads a tensor"):
+                        decaying(from_timm(name))(graphed)
+                    continue
                 self.assert_equals_eager(decaying(from_timm(name)), replays=4)
                 self.assertTrue(checked(decaying(from_timm(name))).ok)
 
