@@ -20,8 +20,8 @@ MAX_BYTES = 60 << 20  # So that it can travel with a checkout in 64 MiB.
 PROGRAMS = ["cli/stepgraph", "test/stepgraph-sim", "test/unit-tests", "test/system/hardware/probes"]
 PROGRAMS += ["bench/stepgraph-bench", "test/c_api/two-runtimes"]
 FOLDERS = ["bench/peers", "samples/python"]
-FOLDERS += [f"test/{name}" for name in ("cli", "compatibility", "python", "reference", "support")]
-FOLDERS += ["test/devices/stand_in", "test/system/bundle", "test/system/samples"]
+FOLDERS += [f"test/{name}" for name in ("cli", "compatibility", "python", "ranks", "reference")]
+FOLDERS += ["test/support", "test/devices/stand_in", "test/system/bundle", "test/system/samples"]
 ON_THE_HOST = re.compile(
     r"lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s|cudart|cublas|cublasLt|curand)\.so|ld-linux"
 )

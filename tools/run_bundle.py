@@ -33,6 +33,7 @@ class Part(NamedTuple):
     limit_s: int
     command: Command
     needs_gpu: bool = True
+    needs_program: str = ""  # Besides the command's own.
 
 
 def has_gpu() -> bool:
@@ -68,6 +69,7 @@ def stages(results: Path) -> list[list[Part]]:
     suites["other-tests"] = "*/cuda-" + ":".join(suites.values())
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
     idioms = python_tests("python/on_null_device", "test_idioms.py")  # It needs only real captures.
+    ranks = python_tests("ranks", "test_mpirun.py")  # They can share one GPU.
     program = BIN / "stepgraph"
     on_gpu = ["--device", "cuda"]
     spin = ["spin", *on_gpu, "--set", "us=20000", "--steps", "40", "--in-flight", "16"]
@@ -75,8 +77,8 @@ def stages(results: Path) -> list[list[Part]]:
     sweep = ["rollout", *on_gpu, "--vary", "batch=2,64,1024", "--budget", "5"]
     bench = ["--benchmark_filter=^cuda/", "--benchmark_min_time=0.05"]
     race: Command = [sys.executable, "-B", BUNDLE / "bench/peers/race.py", program, *on_gpu]
-    race += ["--peers", "torch", "torch-graph", "--cases", "mlp:128", "deep:1", "lstm:32"]
-    race += ["--pairs", "3"]
+    race += ["--peers", "torch-graph", "torch-stepgraph", "--pairs", "3"]
+    race += ["--cases", "mlp:128", "deep:1", "lstm:32"]
     ncu: Command = [program, "profile", "--tool", "ncu", "--steps", "6:6"]
     ncu += ["--output", Path(tempfile.gettempdir(), "stepgraph-bundle-profile"), "--", program]
     return [
@@ -101,15 +103,15 @@ def stages(results: Path) -> list[list[Part]]:
                 [BIN / "stepgraph-bench", *bench, f"--benchmark_out={results}/bench.json"],
             )
         ],
-        by_file("cli", 100),
+        [*by_file("cli", 100), Part("ranks", 150, ranks, needs_program="mpirun")],
         [Part("spin", 15, [program, "train", *spin, "--csv", results / "spin.csv"])],
         [Part("kernels", 15, [program, "train", *kernels, "--json", results / "kernels.json"])],
         [Part("sweep", 20, [program, "sweep", *sweep, "--json", results / "sweep.json"])],
         [
-            Part(tool, 60, [*sanitizer, "--tool", tool, *unit("OpTest.IsRight*_cuda")])
+            Part(tool, 120, [*sanitizer, "--tool", tool, *unit("OpTest.IsRight*_cuda")])
             for tool in ("memcheck", "racecheck")
         ],
-        [Part("python-race", 120, race)],
+        [Part("python-race", 200, race)],
         [Part("ncu", 40, [*ncu, "train", "mlp", *on_gpu, "--steps", "8"])],
     ]
 
@@ -128,7 +130,7 @@ def link_cuda_libraries() -> None:
 
 
 def environment(results: Path) -> dict[str, str]:
-    folders = ("python", "test/python", "test/support", "test/devices/stand_in")
+    folders = ("python", "test/python", "test/cli", "test/support", "test/devices/stand_in")
     paths = [*(str(BUNDLE / folder) for folder in folders), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PATH": f"{os.environ['PATH']}:{CUDA}/bin",
@@ -150,8 +152,9 @@ def run(part: Part, deadline: float, variables: dict[str, str]) -> tuple[str, by
         return "skipped: there is no GPU", b""
     if left_s < min(part.limit_s, 20):
         return OUT_OF_TIME, b""
-    if not shutil.which(part.command[0], path=variables["PATH"]):
-        return f"unavailable: there is no {part.command[0]}", b""
+    for program in filter(None, (part.command[0], part.needs_program)):
+        if not shutil.which(program, path=variables["PATH"]):
+            return f"unavailable: there is no {program}", b""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             part.command, stdout=log, stderr=log, env=variables, start_new_session=True

@@ -4,6 +4,7 @@ otherwise, the stand-in.
 
 import contextlib
 import ctypes
+import importlib.util
 import inspect
 import io
 import os
@@ -18,6 +19,9 @@ from torch import nn
 DEVICE = os.environ.get("STEPGRAPH_TEST_DEVICE", "cpu")
 on_stand_in = unittest.skipIf(DEVICE == "cuda", "needs the stand-in")
 on_cuda = unittest.skipUnless(DEVICE == "cuda", "needs a GPU or the null device")
+on_hardware = unittest.skipUnless(
+    DEVICE == "cuda" and not importlib.util.find_spec("null_device"), "needs a GPU"
+)
 torch.set_num_threads(1)
 
 

@@ -11,6 +11,7 @@ LOCAL = {
     "OMPI_MCA_plm": "isolated",
     "OMPI_MCA_pml": "ob1",
     "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_NET": "Socket",
 }
 os.environ.update(LOCAL)
 LIMIT_S = 600  # Only a hang gets near it.
@@ -19,6 +20,7 @@ LIMIT_S = 600  # Only a hang gets near it.
 def mpirun(*commands):
     """A rank for each command."""
     words = ["mpirun", "--oversubscribe", "--bind-to", "none"]
-    for command in commands:
-        words += ["-n", "1", *map(str, command), ":"]
+    for rank, command in enumerate(commands):
+        # NCCL lets ranks share a GPU only if it takes them to be on different hosts.
+        words += ["-n", "1", "-x", f"NCCL_HOSTID=host{rank}", *map(str, command), ":"]
     return words[:-1]
