@@ -45,11 +45,11 @@ std::FILE* CreateDraft(const std::filesystem::path& folder, std::filesystem::pat
 }  // namespace
 
 std::shared_ptr<std::byte> AllocateForFile(std::uint64_t bytes, const std::string& name) {
-  const std::size_t limit = PhysicalMemoryBytes();
-  void* memory = bytes <= limit ? std::malloc(bytes > 0 ? bytes : 1) : nullptr;
-  Require(memory != nullptr,
-          "%s holds %.3g GB, which does not fit in this machine's %.3g GB of memory", name,
-          static_cast<double>(bytes) / 1e9, static_cast<double>(limit) / 1e9);
+  void* memory = bytes <= PhysicalMemoryBytes() ? std::malloc(bytes > 0 ? bytes : 1) : nullptr;
+  if (memory == nullptr) {
+    Reject("%s holds %.3g GB, which does not fit in memory: %s", name,
+           static_cast<double>(bytes) / 1e9, MemoryLimitText());
+  }
   return {static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); }};
 }
 

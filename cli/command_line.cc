@@ -13,6 +13,7 @@
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/cli/parse.h"
+#include "stepgraph/internal/machine.h"
 #include "training/registry.h"
 
 namespace stepgraph::cli {
@@ -295,7 +296,7 @@ int Main(int argc, const char* const* argv) {
         error.code() == ErrorCode::kInvalidArgument || error.code() == ErrorCode::kUnavailable;
     status = bad_input ? Exit::kBadInput : Exit::kFailure;
   } catch (const std::bad_alloc&) {
-    Say("error: out of memory on the host");
+    Say("error: out of memory on the host: " + stepgraph::internal::MemoryLimitText());
   } catch (const std::exception& error) {
     Say(std::string("error: ") + error.what());
   }

@@ -22,6 +22,7 @@ engine_lib = library(
   'owned_memory.cc',
   'profiling.cc',
   'ranks.cc',
+  'reservation.cc',
   'shape.cc',
   'stream.cc',
   'stream_capture.cc',

@@ -1,5 +1,7 @@
 #include <absl/cleanup/cleanup.h>
 
+#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "driver.h"
@@ -7,11 +9,15 @@
 #include "owned.h"
 #include "stepgraph/cuda/launch.h"
 #include "stepgraph/internal/require.h"
+#include "stepgraph/internal/reservation.h"
 
 namespace stepgraph::cuda {
 namespace {
 
 using internal::RoundUp;
+
+// The driver puts a smaller one where it likes.
+constexpr std::size_t kLeastReservation = 32 << 20;
 
 class VirtualRange final : public internal::AddressRange {
  public:
@@ -32,8 +38,11 @@ class VirtualRange final : public internal::AddressRange {
     properties_.location.id = device.ordinal;
     Check(driver_.get_granularity(&granularity_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
           "cuMemGetAllocationGranularity");
-    reserved_ = RoundUp(device.memory_bytes, granularity_);
-    Check(driver_.reserve(&base_, reserved_, 0, 0, 0), "cuMemAddressReserve");
+    addresses_.emplace(internal::Reservation::System{
+        std::max(granularity_, kLeastReservation), device.memory_bytes,
+        [this](std::byte* wanted, std::size_t bytes) { return Reserve(wanted, bytes); },
+        [this](std::byte* first, std::size_t bytes) { driver_.unreserve(Number(first), bytes); }});
+    base_ = Number(base());
   }
 
   ~VirtualRange() override {
@@ -42,12 +51,9 @@ class VirtualRange final : public internal::AddressRange {
       driver_.unmap(chunk, bytes);
       chunk += bytes;
     }
-    driver_.unreserve(base_, reserved_);
   }
 
-  std::byte* base() const override {
-    return reinterpret_cast<std::byte*>(base_);  // NOLINT(performance-no-int-to-ptr)
-  }
+  std::byte* base() const override { return addresses_->base(); }
 
   std::size_t Grow(std::size_t bytes) override {
     const CurrentDevice current(properties_.location.id);
@@ -57,6 +63,7 @@ class VirtualRange final : public internal::AddressRange {
     const absl::Cleanup restore = [&] { Ignore(cudaThreadExchangeStreamCaptureMode(&mode)); };
 
     const std::size_t added = RoundUp(bytes, granularity_) - backed_;
+    addresses_->Extend(backed_ + added);
     CUmemGenericAllocationHandle memory = 0;
     Check(driver_.create(&memory, added, &properties_, 0),
           absl::StrFormat("allocating %d more bytes on the GPU", added).c_str());
@@ -71,11 +78,24 @@ class VirtualRange final : public internal::AddressRange {
   }
 
  private:
+  static CUdeviceptr Number(std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+  std::byte* Reserve(std::byte* wanted, std::size_t bytes) const {
+    CUdeviceptr first = 0;
+    const CUresult result = driver_.reserve(&first, bytes, 0, Number(wanted), 0);
+    // A driver with a smaller address space may refuse the wish outright.
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || (result != CUDA_SUCCESS && wanted != nullptr)) {
+      return nullptr;
+    }
+    Check(result, "cuMemAddressReserve");
+    return reinterpret_cast<std::byte*>(first);  // NOLINT(performance-no-int-to-ptr)
+  }
+
   const Driver& driver_ = Driver::Get();
   CUmemAllocationProp properties_{};
   std::size_t granularity_ = 0;
+  std::optional<internal::Reservation> addresses_;
   CUdeviceptr base_ = 0;
-  std::size_t reserved_ = 0;
   std::size_t backed_ = 0;
   std::vector<std::size_t> chunks_;
 };

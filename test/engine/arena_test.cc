@@ -1,8 +1,11 @@
 #include "stepgraph/internal/arena.h"
 
+#include <deque>
 #include <map>
 #include <random>
 
+#include "stepgraph/internal/machine.h"
+#include "stepgraph/internal/reservation.h"
 #include "testing.h"
 
 namespace stepgraph::internal {
@@ -43,6 +46,76 @@ TEST_P(ArenaTest, GrowingMovesNothing) {
   float read = 0;
   stream.Read(&read, base + (5 << 20) - 4, 4);
   EXPECT_EQ(read, 7);
+}
+
+TEST_P(ArenaTest, AValueCrossesTheEdgeOfTwoReservations) {
+  constexpr std::size_t kEdge = 32 << 20;
+  StableMemory memory(device);
+  memory.Ensure(kEdge - (3 << 20));
+  std::byte* across = memory.Ensure(kEdge + 4) + kEdge - 4;
+  const double value = 0.1;
+  double read = 0;
+  stream.Write(across, &value, sizeof value);
+  stream.Read(&read, across, sizeof read);
+  EXPECT_EQ(read, value);
+}
+
+// An address space of 2^47 bytes, in which nothing is really mapped.
+struct Addresses {
+  Reservation::System System() {
+    const auto reserve = [this](std::byte* wanted, std::size_t bytes) -> std::byte* {
+      const auto next = taken.lower_bound(wanted);
+      const bool is_free = (next == taken.end() || wanted + bytes <= next->first) &&
+                           (next == taken.begin() || std::prev(next)->second <= wanted);
+      if (total + bytes > limit) return nullptr;
+      std::byte* first = wanted&& is_free&& follows_wishes ? wanted : top -= bytes;
+      taken[first] = first + bytes;
+      total += bytes;
+      return first;
+    };
+    return {1 << 20, 80 * kGiB, reserve, [this](std::byte* first, std::size_t bytes) {
+              EXPECT_EQ(taken.extract(first).mapped(), first + bytes);
+              total -= bytes;
+            }};
+  }
+
+  static constexpr std::size_t kGiB = 1 << 30;
+  std::size_t limit = std::size_t{1} << 47;
+  bool follows_wishes = true;
+  std::size_t total = 0;
+  std::byte* top = reinterpret_cast<std::byte*>(limit);  // NOLINT(performance-no-int-to-ptr)
+  std::map<std::byte*, std::byte*> taken;
+};
+
+TEST(Reservation, TakesWhatIsNeededAndCanStillGrowToTheWholeDevice) {
+  Addresses addresses;
+  std::deque<Reservation> blocks;
+  for (int i = 0; i < 400; ++i) blocks.emplace_back(addresses.System());
+  EXPECT_EQ(addresses.total, 400 << 20);
+  for (Reservation& block : blocks) block.Extend(80 * Addresses::kGiB);
+  blocks.clear();
+  EXPECT_EQ(addresses.total, 0);
+}
+
+TEST(Reservation, NamesTheLimitThatStopsIt) {
+  Addresses addresses;
+  std::deque<Reservation> blocks;
+  for (int i = 0; i < 15'000; ++i) blocks.emplace_back(addresses.System());
+  const auto error = [&](std::size_t gibibytes) {
+    return ErrorOf(ErrorCode::kOutOfMemory, [&] { blocks[0].Extend(gibibytes * Addresses::kGiB); });
+  };
+  blocks[0].Extend(3 * Addresses::kGiB);
+  EXPECT_THAT(error(80), HasSubstr("the addresses after it are taken"));
+  addresses.limit = addresses.total;
+  EXPECT_THAT(error(4), HasSubstr(MemoryLimitText()));
+}
+
+TEST(Reservation, TakesWhatItCanGetWhereItMayNotChooseItsPlace) {
+  Addresses addresses{.follows_wishes = false};
+  addresses.limit = 30 * Addresses::kGiB;
+  Reservation block(addresses.System());
+  block.Extend(20 * Addresses::kGiB);
+  EXPECT_EQ(addresses.total, 20 * Addresses::kGiB);
 }
 
 TEST_P(ArenaTest, EqualRequestsGetEqualAlignedAddresses) {

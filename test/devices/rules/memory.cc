@@ -27,9 +27,9 @@ std::size_t Footprint(std::size_t bytes) {
 
 bool Hostile() { return TheMachine().options.hostile; }
 
-char* MapNothing(std::size_t bytes) {
+char* MapNothing(std::size_t bytes, void* wanted = nullptr) {
   void* address =
-      mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      mmap(wanted, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   Expect(address != MAP_FAILED, cudaErrorMemoryAllocation);
   return static_cast<char*>(address);
 }
@@ -148,8 +148,8 @@ void Memory::Charge(std::size_t bytes) {
   peak_bytes = std::max(peak_bytes, device_bytes_);
 }
 
-void* Memory::Reserve(std::size_t bytes) {
-  char* address = MapNothing(bytes);
+void* Memory::Reserve(std::size_t bytes, void* wanted) {
+  char* address = MapNothing(bytes, wanted);
   reservations_[address] = bytes;
   return address;
 }

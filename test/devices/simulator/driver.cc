@@ -91,11 +91,14 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocatio
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/,
-                             CUdeviceptr /*hint*/, unsigned long long flags) {
+                             CUdeviceptr hint, unsigned long long flags) {
   return Driver(__func__, [&] {
     ExpectGranular(bytes);
     Expect(flags == 0);
-    *address = reinterpret_cast<CUdeviceptr>(TheMemory().Reserve(bytes));
+    // As on an H100, which follows no hint for 2 MiB.
+    const bool follows = hint % (32 << 20) == 0 && bytes % (32 << 20) == 0;
+    *address = reinterpret_cast<CUdeviceptr>(
+        TheMemory().Reserve(bytes, follows ? Pointer(hint) : nullptr));
   });
 }
 

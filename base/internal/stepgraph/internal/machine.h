@@ -1,13 +1,13 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstddef>
+#include <string>
 
 namespace stepgraph::internal {
 
-inline std::size_t PhysicalMemoryBytes() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-}
+std::size_t PhysicalMemoryBytes();
+
+// The tightest bound on this process's memory, for a message: "ulimit -v allows 4.29 GB".
+std::string MemoryLimitText();
 
 }  // namespace stepgraph::internal

@@ -36,7 +36,7 @@ class Memory {
   // The driver's virtual memory: physical memory is counted from Charge to Refund.
   void Charge(std::size_t bytes);
   void Refund(std::size_t bytes) { device_bytes_ -= bytes; }
-  void* Reserve(std::size_t bytes);
+  void* Reserve(std::size_t bytes, void* wanted = nullptr);
   void Unreserve(void* address, std::size_t bytes);
   void Map(void* address, std::size_t bytes);
   void GrantAccess(void* address, std::size_t bytes);
