@@ -1,5 +1,6 @@
 // A regression through very many narrow layers, whose step is all launches and little work.
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,14 @@ class Deep final : public sg::cli::Workload {
     const std::int64_t width = setup.Integer("width", 100);
     std::int64_t inputs = setup.Features("x", {10}).elements();
     setup.Targets("y");
+    // Weights and their gradients alone, which would take minutes to draw before they ran out.
+    if (8 * std::pow(width, 2) * static_cast<double>(hidden) >
+        static_cast<double>(setup.device().info().memory_bytes)) {
+      throw sg::Error(sg::ErrorCode::kOutOfMemory,
+                      "out of memory: so many layers of this width do not fit in the " +
+                          std::to_string(setup.device().info().memory_bytes) + " bytes of " +
+                          setup.device().info().name);
+    }
     for (std::int64_t i = 0; i < hidden + 2; ++i) {
       const std::int64_t outputs = i <= hidden ? width : 1;
       layers_.emplace_back(setup.parameters(), "layers." + std::to_string(i), inputs, outputs);
