@@ -39,26 +39,30 @@ void EndAllRanks() {
   std::_Exit(kTimedOut);
 }
 
-void SumOnCpu(float* values, std::int64_t count, const MPI_Comm* ranks) {
-  constexpr std::int64_t kMostAtOnce = 1 << 28;
-  for (std::int64_t done = 0; done < count; done += kMostAtOnce) {
-    MPI_Allreduce(MPI_IN_PLACE, values + done,
-                  static_cast<int>(std::min(kMostAtOnce, count - done)), MPI_FLOAT, MPI_SUM,
-                  *ranks);
-  }
-}
-
 // MPI's own wait would spin, on a core that the CPU back end needs.
 void PollUntilDone(MPI_Request& request) {
   const auto begin = std::chrono::steady_clock::now();
   int done = 0;
   for (MPI_Test(&request, &done, MPI_STATUS_IGNORE); done == 0;
        MPI_Test(&request, &done, MPI_STATUS_IGNORE)) {
-    if (std::chrono::steady_clock::now() - begin < 200us) {
+    const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - begin;
+    if (waited < 200us) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(100us);
+      std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(waited / 32, 100us, 5ms));
     }
+  }
+}
+
+void SumOnCpu(float* values, std::int64_t count, const MPI_Comm* ranks) {
+  MPI_Request all_here{};
+  MPI_Ibarrier(*ranks, &all_here);
+  PollUntilDone(all_here);
+  constexpr std::int64_t kMostAtOnce = 1 << 28;
+  for (std::int64_t done = 0; done < count; done += kMostAtOnce) {
+    MPI_Allreduce(MPI_IN_PLACE, values + done,
+                  static_cast<int>(std::min(kMostAtOnce, count - done)), MPI_FLOAT, MPI_SUM,
+                  *ranks);
   }
 }
 
