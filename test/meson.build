@@ -81,6 +81,13 @@ unit_tests = executable(
 )
 test('unit', unit_tests, protocol: 'gtest', suite: 'host', timeout: 600)
 
+test(
+  'generated data',
+  executable('generated-data-test', 'cli/generated_data_test.cc', dependencies: [gtest_dep, cli_internal_dep, cli_dep], link_language: 'cpp', override_options: quickly),
+  protocol: 'gtest',
+  suite: 'host',
+)
+
 # By name: the program, the samples, the device and the suite.
 targets = {'cpu': [stepgraph_exe, samples, 'cpu', 'host']}
 if with_simulator

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <span>
 
@@ -51,8 +52,13 @@ class GeneratingProvider final : public Provider {
   void Targets(const std::string& name, double least, double most) override {
     const std::span<float> targets = Add<float>(name, {});
     const std::size_t width = features_.size() / targets.size();
-    const double low = std::clamp(0.0, least, most);
-    const double high = std::clamp(1.0, least, most);
+    double low = std::clamp(0.0, least, most);
+    double high = std::clamp(1.0, least, most);
+    if (low == high) {  // The range lies beside 0 to 1, so take its nearer end.
+      const double reach = std::max(1.0, std::abs(low));
+      low = std::max(least, low - reach);
+      high = std::min(most, high + reach);
+    }
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const float level = Unit();
       targets[i] = static_cast<float>(low + (high - low) * level);
