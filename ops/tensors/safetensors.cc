@@ -29,6 +29,7 @@ struct Placed {
   ArrayView array;
   std::uint64_t begin;
   std::uint64_t end;
+  std::string unsupported;  // Its dtype, if we have none like it. It then has no `array`.
 };
 
 std::vector<std::int64_t> Naturals(const Json& list) {
@@ -48,10 +49,16 @@ Placed ParseEntry(const Json& entry) {
           "it lacks a dtype, a shape or offsets");
   const auto& dtype = entry.at("dtype").get_ref<const std::string&>();
   const auto* known = std::ranges::find(kDTypes, dtype);
-  Require(known != kDTypes.end(), "dtype %s is not supported", dtype);
+  const std::vector<std::int64_t> offsets = Naturals(entry.at("data_offsets"));
+  if (known == kDTypes.end()) {
+    Require(offsets.size() == 2 && offsets[0] <= offsets[1], "its offsets are not a range");
+    return {{},
+            static_cast<std::uint64_t>(offsets[0]),
+            static_cast<std::uint64_t>(offsets[1]),
+            dtype.empty() ? "\"\"" : dtype};
+  }
   const ArrayView array{nullptr, Shape(Naturals(entry.at("shape"))),
                         static_cast<DType>(known - kDTypes.begin())};
-  const std::vector<std::int64_t> offsets = Naturals(entry.at("data_offsets"));
   Require(offsets.size() == 2 && std::cmp_equal(offsets[1] - offsets[0], array.bytes()),
           "its offsets do not span the %d bytes of %s %s", array.bytes(), dtype,
           array.shape.ToString());
@@ -124,12 +131,19 @@ Safetensors::Safetensors(const std::filesystem::path& path) : path_(path.string(
   bytes_ = body;
   for (auto& [name, placed] : tensors) {
     placed.array.data = body.get() + std::min(placed.begin, end);
-    arrays_[name] = placed.array;
+    if (placed.unsupported.empty()) {
+      arrays_[name] = placed.array;
+    } else {
+      unsupported_[name] = placed.unsupported;
+    }
   }
 }
 
 void Safetensors::CopyTo(const State& state, Device device) const {
   for (const auto& [name, target] : state.arrays()) {
+    if (const auto other = unsupported_.find(name); other != unsupported_.end()) {
+      Reject("%s: tensor \"%s\": dtype %s is not supported", path_, name, other->second);
+    }
     const auto found = arrays_.find(name);
     Require(found != arrays_.end(), "%s has no tensor \"%s\": is it of another model?", path_,
             name);

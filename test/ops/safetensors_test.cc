@@ -66,7 +66,7 @@ TEST(Safetensors, ADamagedFileIsRefusedWithItsFault) {
       {FileWith("{x}", ""), "not a JSON object"},
       {FileWith("{\"x\":" + std::string(100000, '['), ""), "not a JSON object"},
       {one("3", 0), "lacks a dtype"},
-      {one(Entry("F8_E4M3", "[1]", "[0,1]"), 1), "F8_E4M3 is not supported"},
+      {one(Entry("F8_E4M3", "[1]", "[1,0]"), 1), "offsets are not a range"},
       {one(Entry("F32", "[-1]", "[0,4]"), 4), "not a natural number"},
       {one(Entry("F32", "[2]", "[0,4]"), 4), "do not span the 8 bytes"},
       {one(Entry("F32", "[1]", "[4,8]"), 8), "does not start where"},

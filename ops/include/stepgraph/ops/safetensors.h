@@ -21,6 +21,8 @@ class Safetensors {
 
   // By name. They are valid while this, or a copy of it, lives, and may be unaligned.
   const std::map<std::string, ArrayView>& arrays() const { return arrays_; }
+  // By name: the dtype of each tensor that is not among those, such as a complex one.
+  const Metadata& unsupported() const { return unsupported_; }
   const Metadata& metadata() const { return metadata_; }
 
   // Copies to each array of `state` the tensor of its name, converting between floating dtypes. If
@@ -32,6 +34,7 @@ class Safetensors {
   std::string path_;
   std::shared_ptr<const void> bytes_;
   std::map<std::string, ArrayView> arrays_;
+  Metadata unsupported_;
   Metadata metadata_;
 };
 
