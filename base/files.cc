@@ -1,6 +1,7 @@
 #include "stepgraph/internal/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,6 +54,15 @@ std::shared_ptr<std::byte> AllocateForFile(std::uint64_t bytes, const std::strin
   return {static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); }};
 }
 
+std::filesystem::path FileBehind(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // As in Linux.
+  std::error_code ignored;
+  for (int i = 0; i < kMostLinks && std::filesystem::is_symlink(path, ignored); ++i) {
+    path = path.parent_path() / std::filesystem::read_symlink(path, ignored);
+  }
+  return path;
+}
+
 InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) Reject("cannot read %s: %s", name_, LastError());
@@ -90,15 +100,16 @@ OutputFile::OutputFile(const std::filesystem::path& path) : name_(path.string())
   } else if (exists && !S_ISREG(old.st_mode)) {
     file_.reset(std::fopen(path.c_str(), "wbe"));
   } else if (!exists || access(path.c_str(), W_OK) == 0) {
-    // Replace the file that a symbolic link points to, and not the link.
-    std::error_code failed;
-    target_ = exists ? std::filesystem::canonical(path, failed) : path;
-    if (failed) target_ = path;
+    target_ = FileBehind(path);
     errno = ENOENT;
     if (target_.has_filename()) file_.reset(CreateDraft(target_.parent_path(), draft_));
     if (file_ && exists) fchmod(fileno(file_.get()), old.st_mode & 0777);
   }
   if (!file_) Fail();
+}
+
+bool OutputFile::IsDraft(const std::filesystem::path& path) {
+  return fnmatch(".stepgraph-??????.part", path.filename().c_str(), 0) == 0;
 }
 
 OutputFile::~OutputFile() {

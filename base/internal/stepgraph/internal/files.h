@@ -18,6 +18,9 @@ struct CloseFile {
 // Uninitialised host memory for a file's contents. More than the machine has is refused at once.
 std::shared_ptr<std::byte> AllocateForFile(std::uint64_t bytes, const std::string& name);
 
+// Follows symbolic links, also to a file that does not exist yet.
+std::filesystem::path FileBehind(std::filesystem::path path);
+
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
@@ -41,6 +44,8 @@ class OutputFile {
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
+
+  static bool IsDraft(const std::filesystem::path& path);
 
   void Write(std::string_view bytes);
   void Commit();
