@@ -1,10 +1,12 @@
 #pragma once
 
 #include <csignal>
+#include <map>
 
 namespace stepgraph::cli {
 
-// While it lives, the first SIGINT or SIGTERM only asks the program to stop. A second one kills it.
+// While it lives, a signal that would end the program only asks it to stop. A second SIGINT,
+// SIGTERM or SIGQUIT kills it.
 class Interrupt {
  public:
   Interrupt();
@@ -18,8 +20,7 @@ class Interrupt {
   static void PassOnTo(int process);
 
  private:
-  struct sigaction previous_interrupt_{};
-  struct sigaction previous_terminate_{};
+  std::map<int, struct sigaction> previous_;
 };
 
 }  // namespace stepgraph::cli
