@@ -1,6 +1,8 @@
 #include <CLI/CLI.hpp>
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -12,6 +14,7 @@
 
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
+#include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/cli/parse.h"
 #include "stepgraph/internal/machine.h"
 #include "training/registry.h"
@@ -59,6 +62,17 @@ class FlagGroup {
       Require(!text.empty(), "%s needs a path", name);
       target = text;
     });
+  }
+
+  // A path, for which "-" is a standard stream.
+  CLI::Option* PathOr(const char* stream, const std::string& name, std::string& target,
+                      const std::string& help) {
+    return Path(name, target, help)->transform([=](const std::string& text) {
+      return text == "-" ? std::string(stream) : text;
+    });
+  }
+  void Report(const std::string& name, std::string& target, const std::string& help) {
+    PathOr(kStandardOutput, name, target, help);
   }
 
   CLI::Option* Add(const std::string& name, const std::string& value, const std::string& help,
@@ -184,7 +198,7 @@ Exit Run(int argc, const char* const* argv) {
       app, "train", "Train (1 epoch by default), then print where the time went", flags);
   FlagGroup output(train, "Output");
   CLI::Option* save =
-      output.Path("--save", flags.save, "Write a checkpoint, at the end or on Ctrl-C");
+      output.Path("--save", flags.save, "Write a checkpoint, at the end or when interrupted");
   output.Integer("--save-every", flags.save_every, 1, kMaxSteps, "Also after every N steps")
       ->needs(save);
   FlagGroup(train, "Engine")
@@ -193,10 +207,10 @@ Exit Run(int argc, const char* const* argv) {
   FlagGroup(train, "Training")
       .Path("--resume", flags.resume, "Go on from this checkpoint")
       ->excludes("--init");
-  output.Path("--json", flags.json, "Write the report");
-  output.Path("--csv", flags.csv, "Write a row for each step");
-  output.Path("--html", flags.html, "Write the report as a page");
-  output.Path("--trace", flags.trace, "Write the last 4,096 steps for Perfetto");
+  output.Report("--json", flags.json, "Write the report");
+  output.Report("--csv", flags.csv, "Write a row for each step");
+  output.Report("--html", flags.html, "Write the report as a page");
+  output.Report("--trace", flags.trace, "Write the last 4,096 steps for Perfetto");
   output.Switch("--regions", flags.regions, "Time forward, backward and update");
   output.Switch("--kernels", flags.kernels, "Time each kernel of the replays");
   output.Integer("--advise-buckets", flags.advise, 1, 64,
@@ -218,11 +232,11 @@ Exit Run(int argc, const char* const* argv) {
                   "Flush the device's cache before each gated step");
   sweeping.Add("--cache", "NAME", "Of a command: this cache, and not the one with the most steps",
                [&](const std::string& text) { flags.cache = text; });
-  sweeping.Path("--json", flags.json, "Write the report");
-  sweeping.Path("--html", flags.html, "Write the report as a page");
+  sweeping.Report("--json", flags.json, "Write the report");
+  sweeping.Report("--html", flags.html, "Write the report as a page");
 
   CLI::App& graph = AddWorkloadCommand(app, "graph", "List the nodes of a step's graph", flags);
-  FlagGroup(graph, "Output").Path("--dot", flags.dot, "Write the graph for Graphviz");
+  FlagGroup(graph, "Output").Report("--dot", flags.dot, "Write the graph for Graphviz");
 
   CLI::App& compare = *app.add_subcommand(
       "compare", "Say what got slower between reports, or between two commands");
@@ -238,7 +252,9 @@ Exit Run(int argc, const char* const* argv) {
       ->needs("--run");
   CLI::App& report = *app.add_subcommand("report", "Turn a JSON report into a page");
   report.add_option("report", flags.reports, "RUN.json")->required()->expected(1);
-  FlagGroup(report, "Options").Path("--html", flags.html, "Where to write it")->required();
+  FlagGroup(report, "Options")
+      .PathOr(kStandardOutput, "--html", flags.html, "Where to write it")
+      ->required();
 
   CLI::App& profile = *app.add_subcommand(
       "profile",
@@ -286,10 +302,16 @@ Exit Run(int argc, const char* const* argv) {
 int Main(int argc, const char* const* argv) {
   // So that a write beyond `ulimit -f` fails with a message, as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
+  // The next file to be opened would take a closed stream's number, and get its messages.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
   Exit status = Exit::kFailure;
   try {
     status = Run(argc, argv);
-    if (!std::cout.flush()) Fail(ErrorCode::kIo, "cannot write to standard output");
+    if (!std::cout.flush() && status != Exit::kInterrupted) {
+      Fail(ErrorCode::kIo, "cannot write to standard output");
+    }
   } catch (const Error& error) {
     Say(std::string("error: ") + error.what());
     const bool bad_input =

@@ -1,6 +1,9 @@
 #include "stepgraph/internal/cli/output_files.h"
 
+#include <algorithm>
+#include <chrono>
 #include <filesystem>
+#include <iostream>
 #include <vector>
 
 #include "stepgraph/internal/files.h"
@@ -30,9 +33,36 @@ bool SameFile(const std::string& a, const std::string& b) {
   return fs::equivalent(a, b, ignored) || (!resolved(a).empty() && resolved(a) == resolved(b));
 }
 
+std::vector<FlagAndPath> planned_outputs;
+
+// A draft that a killed run has left. One that is being written has changed within the hour.
+void RemoveOldDrafts(const fs::path& beside) {
+  std::error_code ignored;
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  const fs::path folder = stepgraph::internal::FileBehind(fs::absolute(beside)).parent_path();
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    if (OutputFile::IsDraft(entry.path()) && entry.last_write_time(ignored) < long_ago) {
+      fs::remove(entry.path(), ignored);
+    }
+  }
+}
+
 }  // namespace
 
+bool IsAnOutput(const fs::path& path) {
+  return std::ranges::any_of(planned_outputs,
+                             [&](const FlagAndPath& each) { return SameFile(each.path, path); });
+}
+
+void RequireNotAnOutput(const std::string& flag, const fs::path& input) {
+  for (const FlagAndPath& output : planned_outputs) {
+    Require(!SameFile(output.path, input), "%s would replace %s, which is part of %s", output.flag,
+            input.string(), flag);
+  }
+}
+
 void RequireWritableOutputs(const Flags& flags) {
+  planned_outputs.clear();
   std::vector<FlagAndPath> taken = {
       {"--data", flags.data}, {"--init", flags.init}, {"--resume", flags.resume}};
   for (const std::string& report : flags.reports) taken.push_back({"the report", report});
@@ -42,6 +72,8 @@ void RequireWritableOutputs(const Flags& flags) {
                                     {"--html", flags.html},
                                     {"--trace", flags.trace},
                                     {"--dot", flags.dot}}) {
+    // What a program reads there must not be mixed with the table.
+    if (output.path == kStandardOutput) std::cout.rdbuf(std::cerr.rdbuf());
     if (output.path.empty() || IsStream(output.path)) continue;
     for (const FlagAndPath& other : taken) {
       const bool newer_weights = output.flag == "--save" && other.flag != "--data";
@@ -54,7 +86,9 @@ void RequireWritableOutputs(const Flags& flags) {
       Reject("%s: %s", output.flag, error.what());
     }
     taken.push_back(output);
+    planned_outputs.push_back(output);
   }
+  if (!flags.save.empty()) RemoveOldDrafts(flags.save);
 }
 
 SavedReport LoadReport(const std::string& path) {
