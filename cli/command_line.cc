@@ -129,8 +129,10 @@ CLI::App& AddWorkloadCommand(CLI::App& app, const std::string& name, const std::
   engine.Switch("--tf32", flags.tf32, "Let a GPU multiply matrices with about three digits");
 
   FlagGroup data(command, "Data");
-  data.Path("--data", flags.data,
-            "Safetensors, .npy, .npz, a folder of IDX or .npy files, or text (generated data)");
+  data.PathOr("/dev/stdin", "--data", flags.data,
+              "Safetensors, .npy, .npz, CSV, IDX, text, tokens, or a folder (generated data)");
+  data.Repeated("--map", "INPUT=NAME", flags.mapped,
+                "The array or column of an input, as in y=price");
   data.Choice("--channels", flags.channels, {"auto", "first", "last"},
               "Where the images have theirs");
   data.Integer("--batch", flags.batch, 1, kMaxSize, "Samples in a step");

@@ -1,5 +1,9 @@
 cli_inc = include_directories('include')
-zlib_deps = [dependency('zlib', include_type: 'system'), dependency('minizip', include_type: 'system')]
+format_deps = [
+  dependency('zlib', include_type: 'system'),
+  dependency('minizip', include_type: 'system'),
+  meson.get_compiler('cpp').find_library('csv', has_headers: 'csv.h'),
+]
 cli_headers_dep = declare_dependency(
   include_directories: [cli_inc, ops_inc, ranks_inc, report_inc, graph_cache_inc, engine_inc],
   dependencies: api_dep.partial_dependency(includes: true),
@@ -17,15 +21,21 @@ cli_host = static_library(
   'commands/sweep.cc',
   'commands/sweep_point.cc',
   'commands/train.cc',
+  'data/array_names.cc',
+  'data/csv_rows.cc',
   'data/file_provider.cc',
+  'data/folder.cc',
   'data/generating_provider.cc',
   'data/idx.cc',
   'data/image_axes.cc',
   'data/loader.cc',
   'data/npy.cc',
   'data/npz.cc',
+  'data/scales.cc',
   'data/source.cc',
+  'data/table.cc',
   'data/text.cc',
+  'data/tokens.cc',
   'training/checkpoint.cc',
   'training/devices.cc',
   'training/registry.cc',
@@ -33,7 +43,7 @@ cli_host = static_library(
   'training/trainer.cc',
   cpp_args: '-fopenmp-simd',
   cpp_pch: precompiled,
-  dependencies: [cli_internal_dep, dependency('CLI11', include_type: 'system'), json_dep, zlib_deps, cuda_backend_headers_dep],
+  dependencies: [cli_internal_dep, dependency('CLI11', include_type: 'system'), json_dep, format_deps, cuda_backend_headers_dep],
 )
 # An object of its own, which the linker leaves out of a program that has a main.
 cli_main = static_library('cli-main', 'main.cc', dependencies: cli_headers_dep)
@@ -42,7 +52,7 @@ cli_parts = [cli_host, cli_support_lib, cli_main]
 cli_lib = library(
   'stepgraph-cli',
   link_whole: cli_parts,
-  dependencies: [ops_dep, ranks_dep, stepgraph_dep, internal_dep, zlib_deps],
+  dependencies: [ops_dep, ranks_dep, stepgraph_dep, internal_dep, format_deps],
   install: true,
 )
 cli_dep = declare_dependency(link_with: cli_lib, include_directories: cli_inc, dependencies: [ops_dep, ranks_dep, stepgraph_dep])

@@ -68,7 +68,7 @@ pkgconfig.generate(
 pkgconfig.generate(
   name: 'stepgraph-cli',
   description: 'The stepgraph commands, for a program with workloads of its own',
-  libraries: ['-L${libdir}', '-lstepgraph-cli', '-lminizip', '-lz'],
+  libraries: ['-L${libdir}', '-lstepgraph-cli', '-lcsv', '-lminizip', '-lz'],
   requires: ['stepgraph-ops', 'stepgraph-ranks'],
 )
 if with_cuda

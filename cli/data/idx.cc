@@ -60,42 +60,11 @@ class Reader {
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
-Array ReadIdx(const fs::path& path) {
-  const std::map<int, DType> dtypes = {{0x08, DType::kUInt8},   {0x09, DType::kInt8},
-                                       {0x0B, DType::kInt16},   {0x0C, DType::kInt32},
-                                       {0x0D, DType::kFloat32}, {0x0E, DType::kFloat64}};
-  Reader reader(path);
-  std::array<std::uint8_t, 4> magic{};
-  reader.Read(magic.data(), magic.size());
-  const auto [zero, also_zero, code, rank] = magic;
-  Require(
-      zero == 0 && also_zero == 0 && dtypes.contains(code) && rank > 0 && rank <= Shape::kMaxRank,
-      "%s is not an IDX file", path.string());
-  const DType dtype = dtypes.at(code);
-  std::vector<std::int64_t> dims(rank);
-  auto claimed = static_cast<double>(SizeOf(dtype));
-  for (std::int64_t& dim : dims) {
-    std::uint32_t size = 0;
-    reader.Read(&size, sizeof size);
-    dim = __builtin_bswap32(size);
-    claimed *= static_cast<double>(std::max<std::int64_t>(dim, 1));
-  }
-  Require(claimed <= static_cast<double>(reader.most_bytes()) || (dims[0] == 0 && claimed < 1e9),
-          "%s is truncated: its header claims %.0f bytes", path.string(), claimed);
-  ArrayView view{nullptr, Shape(dims), dtype};
-  const std::shared_ptr<std::byte> data =
-      AllocateExpanded(view.bytes(), reader.stored_bytes(), path.string());
-  reader.Read(data.get(), view.bytes());
-  reader.RequireEnd();
-  SwapBytes(data.get(), view.bytes(), SizeOf(dtype));
-  view.data = data.get();
-  return {view, data};
-}
-
 // A file's name, with the differences between its common spellings removed.
 std::string NormalizedName(const fs::path& path) {
   std::string name = absl::AsciiStrToLower(path.filename().string());
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
+  if (name.ends_with(')')) name = name.substr(0, name.rfind(" ("));  // A second download.
   std::ranges::replace_if(name, [](char c) { return c == '.' || c == '_'; }, '-');
   return name;
 }
@@ -144,7 +113,39 @@ std::map<std::string, fs::path> FindFiles(const fs::path& folder) {
 
 }  // namespace
 
-Arrays OpenIdxFolder(const fs::path& folder) {
+Array ReadIdx(const fs::path& path) {
+  const std::map<int, DType> dtypes = {{0x08, DType::kUInt8},   {0x09, DType::kInt8},
+                                       {0x0B, DType::kInt16},   {0x0C, DType::kInt32},
+                                       {0x0D, DType::kFloat32}, {0x0E, DType::kFloat64}};
+  Reader reader(path);
+  std::array<std::uint8_t, 4> magic{};
+  reader.Read(magic.data(), magic.size());
+  const auto [zero, also_zero, code, rank] = magic;
+  Require(
+      zero == 0 && also_zero == 0 && dtypes.contains(code) && rank > 0 && rank <= Shape::kMaxRank,
+      "%s is not an IDX file", path.string());
+  const DType dtype = dtypes.at(code);
+  std::vector<std::int64_t> dims(rank);
+  auto claimed = static_cast<double>(SizeOf(dtype));
+  for (std::int64_t& dim : dims) {
+    std::uint32_t size = 0;
+    reader.Read(&size, sizeof size);
+    dim = __builtin_bswap32(size);
+    claimed *= static_cast<double>(std::max<std::int64_t>(dim, 1));
+  }
+  Require(claimed <= static_cast<double>(reader.most_bytes()) || (dims[0] == 0 && claimed < 1e9),
+          "%s is truncated: its header claims %.0f bytes", path.string(), claimed);
+  ArrayView view{nullptr, Shape(dims), dtype};
+  const std::shared_ptr<std::byte> data =
+      AllocateExpanded(view.bytes(), reader.stored_bytes(), path.string());
+  reader.Read(data.get(), view.bytes());
+  reader.RequireEnd();
+  SwapBytes(data.get(), view.bytes(), SizeOf(dtype));
+  view.data = data.get();
+  return {view, data};
+}
+
+std::map<std::string, fs::path> FindIdxFiles(const fs::path& folder) {
   std::map<std::string, fs::path> files = FindFiles(folder);
   std::error_code ignored;
   if (files.empty() && fs::is_directory(folder / "raw", ignored)) {
@@ -155,12 +156,7 @@ Arrays OpenIdxFolder(const fs::path& folder) {
           folder.string());
   Require(files.contains("y"), "%s has no file like train-labels-idx1-ubyte, gzipped or not",
           folder.string());
-  Require(files.contains("x_test") == files.contains("y_test"),
-          "%s has no file like t10k-%s-ubyte, gzipped or not", folder.string(),
-          files.contains("x_test") ? "labels-idx1" : "images-idx3");
-  Arrays arrays;
-  for (const auto& [name, path] : files) arrays[name] = [file = path] { return ReadIdx(file); };
-  return arrays;
+  return files;
 }
 
 }  // namespace stepgraph::cli

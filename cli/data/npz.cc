@@ -75,6 +75,8 @@ Arrays OpenNpz(const std::filesystem::path& path) {
   }
   Require(status == UNZ_END_OF_LIST_OF_FILE, "%s is damaged: its zip directory cannot be read",
           file.name());
+  Require(!arrays.empty(), "%s is a zip archive with no .npy file in it. %s", file.name(),
+          kWhatIsRead);
   return arrays;
 }
 

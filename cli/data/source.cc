@@ -3,10 +3,14 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <fstream>
 
 #include "stepgraph/internal/files.h"
 #include "stepgraph/internal/require.h"
 #include "stepgraph/ops/safetensors.h"
+#include "table.h"
+#include "tokens.h"
 
 namespace stepgraph::cli {
 namespace {
@@ -27,21 +31,12 @@ Arrays OpenSafetensors(const fs::path& path) {
   for (const auto& [name, view] : file->arrays()) {
     arrays[name] = [array = Array{view, file}] { return array; };
   }
-  return arrays;
-}
-
-Arrays OpenFolder(const fs::path& folder) {
-  Arrays arrays = OpenIdxFolder(folder);
-  if (!arrays.empty()) return arrays;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (Extension(entry.path()) == ".npy") {
-      arrays[entry.path().stem().string()] = [path = entry.path()] { return ReadNpyFile(path); };
-    }
+  for (const auto& [name, dtype] : file->unsupported()) {
+    arrays[name] = [message = absl::StrFormat("%s: \"%s\" is %s, which is not supported",
+                                              path.string(), name, dtype)]() -> Array {
+      Reject("%s", message);
+    };
   }
-  Require(!arrays.empty(),
-          "%s has no .npy files, and no file like train-images-idx3-ubyte, gzipped or not",
-          folder.string());
   return arrays;
 }
 
@@ -51,31 +46,48 @@ Format FormatOf(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return Format::kFolder;
   const stepgraph::internal::InputFile file(path);
-  const std::string start = file.Read(0, std::min<std::uint64_t>(file.size(), 9));
+  const std::string start = file.Read(0, std::min<std::uint64_t>(file.size(), 64 << 10));
   if (start.starts_with("\x93NUMPY")) return Format::kNpy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::kNpz;
-  // Safetensors starts with a 64-bit length, whose high byte is zero (as no text's is), then JSON.
-  if (start.size() == 9 && start[7] == '\0' && start[8] == '{') return Format::kSafetensors;
+  // Safetensors starts with a 64-bit length, whose upper half is zero, and then JSON.
+  if (start.size() > 8 && start.compare(4, 5, "\0\0\0\0{", 5) == 0) return Format::kSafetensors;
   const std::string extension = Extension(path);
   if (extension == ".safetensors") return Format::kSafetensors;
   Require(extension != ".npy" && extension != ".npz", "%s is not a %s file, or is truncated",
           file.name(), extension);
-  return Format::kOther;
+  return extension == ".bin" && start.find('\0') != std::string::npos ? Format::kTokens
+                                                                      : Format::kText;
 }
 
-Arrays OpenData(const fs::path& path) {
+std::string Rereadable(const std::string& path) {
+  static std::map<std::string, std::string> copies;
+  if (const auto copy = copies.find(path); copy != copies.end()) return copy->second;
+  std::error_code ignored;
+  if (!fs::is_fifo(path, ignored)) return path;
+  std::FILE* file = std::tmpfile();  // It has no name, and lasts as long as the process.
+  if (file == nullptr) Fail(ErrorCode::kIo, "cannot make a temporary file for the pipe %s", path);
+  const std::string copy = absl::StrFormat("/dev/fd/%d", fileno(file));
+  std::ofstream to(copy, std::ios::binary);
+  if (!(to << std::ifstream(path, std::ios::binary).rdbuf()).flush()) {
+    Reject("the pipe %s is empty, or there is no room for a temporary copy of it", path);
+  }
+  return copies[path] = copy;
+}
+
+Arrays OpenData(const fs::path& path, const NameMap& names) {
   switch (FormatOf(path)) {
     case Format::kFolder:
-      return OpenFolder(path);
+      return OpenFolder(path, names);
     case Format::kSafetensors:
       return OpenSafetensors(path);
     case Format::kNpy:
       return {{"x", [path] { return ReadNpyFile(path); }}};
     case Format::kNpz:
       return OpenNpz(path);
+    case Format::kTokens:
+      return {{"input_ids", [path] { return ReadTokenFile(path); }}};
     default:
-      Reject("%s is not a safetensors, .npy or .npz file. For IDX files, name their folder",
-             path.string());
+      return OpenTable(path, names);
   }
 }
 

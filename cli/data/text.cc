@@ -1,7 +1,6 @@
 #include "text.h"
 
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <cstring>
@@ -14,12 +13,10 @@
 namespace stepgraph::cli {
 namespace {
 
-// Rewrites the text in place as its non-empty lines, each ending in one "\n", and cuts each into
-// spans of at most `context` bytes. Returns the new size, which is `size` + 1 at most.
-std::int64_t SplitLines(char* text, std::size_t size, std::int64_t context,
+// Rewrites `rest` to `text`, which starts at or before it, as its non-empty lines, each ending in
+// one "\n", and cuts each into spans of at most `context` bytes. Returns the new size.
+std::int64_t SplitLines(char* text, absl::string_view rest, std::int64_t context,
                         std::vector<Column::Span>& spans) {
-  absl::string_view rest(text, size);
-  absl::ConsumePrefix(&rest, "\xEF\xBB\xBF");  // UTF-8's byte-order mark.
   std::int64_t kept = 0;
   // Two splits on one character each use memchr, which absl::ByAnyChar does not.
   for (const absl::string_view part : absl::StrSplit(rest, '\n')) {
@@ -41,23 +38,30 @@ void RequireText(const std::string& path, std::string_view bytes) {
           "%s is UTF-16 or UTF-32; save it as UTF-8", path);
   Require(
       bytes.find('\0') == std::string_view::npos,
-      "%s is not a safetensors, .npy or .npz file, and has zero bytes, which text in UTF-8 has not",
-      path);
+      "%s is of no format that is known here: it has zero bytes, which text in UTF-8 has not. %s",
+      path, kWhatIsRead);
 }
 
 }  // namespace
 
+Text ReadWholeText(const stepgraph::internal::InputFile& file) {
+  // A large binary file is refused by its start, before all of it is read.
+  RequireText(file.name(), file.Read(0, std::min<std::uint64_t>(file.size(), 4096)));
+  const auto owner = stepgraph::internal::AllocateForFile(file.size() + 1, file.name());
+  file.Read(0, owner.get(), file.size());
+  std::string_view content(reinterpret_cast<const char*>(owner.get()), file.size());
+  RequireText(file.name(), content);
+  if (content.starts_with("\xEF\xBB\xBF")) content.remove_prefix(3);
+  return {owner, content};
+}
+
 Split ReadText(const std::string& path, const std::string& inputs, const std::string& targets,
                std::int64_t vocabulary, std::int64_t context) {
-  const stepgraph::internal::InputFile file(path);
-  // A large binary file is refused by its start, before all of it is read.
-  RequireText(path, file.Read(0, std::min<std::uint64_t>(file.size(), 4096)));
-  const auto owner = stepgraph::internal::AllocateForFile(file.size() + 1, path);
-  char* const chars = reinterpret_cast<char*>(owner.get());
-  file.Read(0, chars, file.size());
-  RequireText(path, {chars, file.size()});
+  const Text whole = ReadWholeText(stepgraph::internal::InputFile(path));
+  char* const chars = reinterpret_cast<char*>(whole.owner.get());
   const auto spans = std::make_shared<std::vector<Column::Span>>();
-  const std::int64_t size = SplitLines(chars, file.size(), context, *spans);
+  const std::int64_t size =
+      SplitLines(chars, {whole.content.data(), whole.content.size()}, context, *spans);
   const auto* text = reinterpret_cast<const std::uint8_t*>(chars);
   Require(size > 0, "%s has no text", path);
   const int largest = *std::max_element(text, text + size);
@@ -66,7 +70,7 @@ Split ReadText(const std::string& path, const std::string& inputs, const std::st
 
   const auto column = [&](const std::string& name, std::int64_t shift, std::int64_t filler) {
     return Column{.name = name,
-                  .array = {HostArray(text + shift, {size - 1}), owner},
+                  .array = {HostArray(text + shift, {size - 1}), whole.owner},
                   .sample = {context},
                   .dtype = DType::kInt64,
                   .filler = filler,

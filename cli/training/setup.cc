@@ -9,11 +9,12 @@
 namespace stepgraph::cli {
 namespace {
 
-std::map<std::string, std::string> SplitSettings(const std::vector<std::string>& settings) {
+std::map<std::string, std::string> SplitSettings(const char* flag,
+                                                 const std::vector<std::string>& settings) {
   std::map<std::string, std::string> given;
   for (const std::string& setting : settings) {
     const std::size_t equals = setting.find('=');
-    Require(equals != std::string::npos, "--set takes NAME=VALUE, not \"%s\"", setting);
+    Require(equals != std::string::npos, "%s takes NAME=VALUE, not \"%s\"", flag, setting);
     given[setting.substr(0, equals)] = setting.substr(equals + 1);
   }
   return given;
@@ -39,15 +40,18 @@ void RequireKnownSettings(const internal::SetupState& state, const std::string& 
 
 Model::Model(const Flags& flags, Device device)
     : setup{.parameters = Parameters(device, flags.seed.value_or(0)),
-            .given = SplitSettings(flags.settings)} {
+            .given = SplitSettings("--set", flags.settings)} {
   const Registered& registered = FindWorkload(flags.workload);
   setup.provider = flags.data.empty() ? Provider::Generating(flags.seed.value_or(0), flags.batch)
-                                      : Provider::FromFile(flags.data, flags.channels);
+                                      : Provider::FromFile(flags.data, flags.channels,
+                                                           SplitSettings("--map", flags.mapped));
   Setup view(setup);
   workload = registered.factory(view);
   RequireKnownSettings(setup, flags.workload);
   Require(flags.data.empty() || !dataset().train.columns.empty(), "--data: %s takes no data",
           flags.workload);
+  Require(flags.mapped.empty() || !flags.data.empty(), "--map needs --data");
+  setup.provider->Finish();
 }
 
 Device Setup::device() const { return state_.parameters.device(); }

@@ -50,8 +50,8 @@ class DataTest(ProgramTest):
         plain = safetensors({"x": ("F32", X[1], [p / 255 for p in PIXELS]), "y": Y})
         self.expected = self.losses(*MODEL, "--data", self.write("plain", plain))
 
-    def assert_trains_alike(self, path, tested=False):
-        rows, report = self.train(*MODEL, "--data", path)
+    def assert_trains_alike(self, path, *flags, tested=False):
+        rows, report = self.train(*MODEL, "--data", path, *flags)
         self.assertEqual([float(row["loss"]) for row in rows], self.expected)
         self.assertEqual("test_accuracy" in report["metrics"], tested)
 
@@ -74,17 +74,77 @@ class Safetensors(DataTest):
 
     def test_what_cannot_be_trained_on_is_explained(self):
         for tensors, message in [
-            ({"images": X, "y": Y}, 'no tensor "x"; it has images, y'),
+            ({"scans": X, "y": Y}, 'no tensor "x"; it has scans, y. Say which to use with --map'),
             ({"x": X, "x_train": X, "y": Y}, "ambiguous"),
             ({"x": X, "y": ("I64", [2], [0, 1])}, '"y" has 2 samples, and "x" has 12'),
             ({"x": X, "y": ("I64", [SAMPLES], [0] * 11 + [-1])}, "label -1 of sample 11"),
             ({"x": X, "y": ("F32", [SAMPLES], [0.5] * 12)}, "label 0.5 of sample 0"),
             ({"x": X, "y": ("U8", [SAMPLES, 2], [0] * 24)}, "one label for each sample"),
             ({"x": ("F32", [0, 3], []), "y": ("I64", [0], [])}, "is empty"),
-            ({"x": X, "y": Y, "x_test": X}, "test samples for only one"),
+            ({"x": X, "y": ("U8", [SAMPLES, 2], [1] * 24)}, "or a single 1 among zeros"),
         ]:
             self.assert_unusable(self.write("data", safetensors(tensors)), message)
         self.assert_unusable(self.write("data", safetensors({"x": X, "y": Y})[:-1]), "truncated")
+
+
+@once
+class Names(DataTest):
+    def stored(self, **tensors):
+        return self.write("data", safetensors(tensors))
+
+    def said(self, **tensors):
+        return self.run_program("train", *MODEL, "--data", self.stored(**tensors)).stderr
+
+    def test_the_names_that_libraries_give(self):
+        self.assert_trains_alike(self.stored(arr_0=X, arr_1=Y))
+        splits = {
+            f"{part}_{name}": array
+            for part in ("train", "val", "test")
+            for name, array in (("images", X), ("labels", Y))
+        }
+        self.assertEqual(self.said(**splits), "")
+        self.assert_trains_alike("data", tested=True)
+        metrics = self.train(*MODEL, "--data", "data")[1]["metrics"]
+        self.assertEqual(metrics["validation_loss"], metrics["test_loss"])
+
+    def test_a_flag_names_any_other(self):
+        path = self.stored(train_scans=X, test_scans=X, kinds=Y, answers=Y, x=Y)
+        for scans in ("scans", "train_scans"):
+            chosen = (f"--map={each}" for each in (f"x={scans}", "y=kinds", "y_test=answers"))
+            self.assert_trains_alike(path, *chosen, tested=True)
+
+    def test_one_hot_labels(self):
+        ones = [int(label == i) for label in LABELS for i in range(3)]
+        self.assert_trains_alike(self.stored(x=X, y=("F32", [SAMPLES, 3], ones)))
+
+    def test_what_is_left_out_is_named(self):
+        for more, words in [
+            ({"x_test": X}, 'left out: x_test. There is no "y_test"'),
+            ({"y_test": Y}, "left out: y_test."),
+            ({"images": X, "weights": Y}, "left out: images, weights."),
+            ({"x_val": Y, "y_val": Y}, 'left out: x_val, y_val. .*one of "x_val" is'),
+        ]:
+            self.assertRegex(self.said(x=X, y=Y, **more), words)
+            self.assert_trains_alike("data")
+        complex_too = safetensors({"x": X, "y": Y, "z": ("F64", [1], [0])}).replace(b"F64", b"C64")
+        self.assert_trains_alike(self.write("data", complex_too))
+
+    def test_doubtful_scales_get_a_warning(self):
+        raw, bits = ("F32", *X[1:]), [p % 2 for p in PIXELS]
+        for train, test in ((raw, X), (X, raw)):
+            self.assertIn("on different scales", self.said(x=train, y=Y, x_test=test, y_test=Y))
+        self.assert_trains_alike("data", tested=True)
+        self.assertIn("holds only 0 and 1", self.said(x=("U8", X[1], bits), y=Y))
+        self.assertEqual(self.said(x=("BOOL", X[1], bits), y=Y), "")
+
+    def test_no_output_replaces_a_file_of_the_folder(self):
+        self.write("d/y.npy", Y_NPY)
+        x = self.write("d/x.npy", X_NPY)
+        self.assert_refused(["train", *MODEL, "--data", "d", "--csv", x], "part of --data")
+        self.assertEqual(x.read_bytes(), X_NPY)
+        for _ in range(2):
+            done = self.run_program("train", *MODEL, "--data", "d", "--csv", "d/log.csv")
+            self.assertEqual(done.stderr, "")
 
 
 @once
@@ -96,6 +156,7 @@ class Idx(DataTest):
                 ("{}-{}-idx{}-ubyte.gz", gzip.compress),
                 ("{}-{}.idx{}-ubyte", bytes),
                 ("{}-{}-idx{}-ubyte.gz", bytes),  # As a browser leaves it.
+                ("{}-{}-idx{}-ubyte (1).gz", gzip.compress),
                 ("raw/{}-{}-idx{}-ubyte", bytes),
                 ("{0}-{1}-idx{2}-ubyte/{0}-{1}-idx{2}-ubyte", bytes),
             ]
@@ -169,8 +230,7 @@ class NumPy(DataTest):
             ("a.npy", X_NPY.replace(b"shape", b"shope"), "no shape"),
             ("a.npz", whole[:-30], "truncated"),
             ("a.npz", whole.replace(bytes(PIXELS[:8]), bytes(8)), "checksum"),
-            ("a.npz", npz({"arr_0": X_NPY, "arr_1": Y_NPY}), "it has arr_0, arr_1"),
-            ("a.csv", b"x,y\n1,2\n", "not a safetensors, .npy or .npz file"),
+            ("a.zip", npz({"text8": b""}).replace(b".npy", b".txt"), "no .npy file in it"),
         ]:
             self.assert_unusable(self.write(name, data), message)
 

@@ -6,7 +6,7 @@ if cpp.get_id() == 'clang'
     link_whole: fuzz_harness,
     link_with: [cli_host, cli_support_lib],
     link_args: '-fsanitize=fuzzer',
-    dependencies: [ops_dep, ranks_dep, stepgraph_dep, internal_dep, zlib_deps],
+    dependencies: [ops_dep, ranks_dep, stepgraph_dep, internal_dep, format_deps],
     build_by_default: false,
   )
 endif

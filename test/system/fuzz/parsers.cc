@@ -38,6 +38,7 @@ void Load(const std::string& path, FunctionRef<void(Provider&)> ask) {
   Try([&] {
     const auto provider = Provider::FromFile(path, "auto");
     ask(*provider);
+    provider->Finish();
     cli::Loader loader(provider->dataset.train,
                        {.batch = 3, .shuffle_seed = 1, .rank = 1, .ranks = 2});
     loader.Load(0);
@@ -54,6 +55,10 @@ void LoadArrays(const std::string& path) {
   Load(path, [](Provider& data) {
     data.Images("x", {});
     data.Labels("y", 10);
+  });
+  Load(path, [](Provider& data) {
+    data.Features("x", {});
+    data.Targets("y", -9, 9);
   });
   LoadTokens(path);
 }
@@ -92,6 +97,8 @@ const std::map<std::string, void (*)(const std::string&)> kParsers = {
     {"npz", [](const std::string& bytes) { LoadArrays(Write("data.npz", bytes)); }},
     {"idx", ParseIdx},
     {"text", [](const std::string& bytes) { LoadTokens(Write("text", bytes)); }},
+    {"table", [](const std::string& bytes) { LoadArrays(Write("table", bytes)); }},
+    {"tokens", [](const std::string& bytes) { LoadTokens(Write("train.bin", bytes)); }},
     {"report", ParseReport},
     {"words", ParseWords}};
 

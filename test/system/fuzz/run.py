@@ -47,6 +47,12 @@ SEEDS = {
     "npz": [npz(zipfile.ZIP_STORED), npz(zipfile.ZIP_DEFLATED)],
     "idx": [IDX, gzip.compress(IDX)],
     "text": [b"\xef\xbb\xbfone line\r\n\nand a longer one\r"],
+    "table": [
+        b'\xef\xbb\xbfA title\r\n;"a";Label\r\n0;1,5;2\r\n;;\r\n',
+        b"a,y\n1.5,0\n",
+        b"1\t2\n",
+    ],
+    "tokens": [bytes(20), struct.pack("<3i1012x3H", 20240520, 1, 3, 1, 2, 3)],
     "report": [(RELEASED / name).read_bytes() for name in ("run.json", "sweep.json")],
     "words": [b"[32, 64]", b"10:20", b"1e-3", b"_ZN6layers5ScaleIfEEvPT_PKS1_fi"],
 }

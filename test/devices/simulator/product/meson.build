@@ -31,7 +31,7 @@ ranks_sim_dep = declare_dependency(
 )
 
 cli_sim_dep = declare_dependency(
-  link_with: static_library('cli-sim', link_whole: cli_parts, dependencies: [ops_sim_dep, report_dep, internal_dep, zlib_deps]),
+  link_with: static_library('cli-sim', link_whole: cli_parts, dependencies: [ops_sim_dep, report_dep, internal_dep, format_deps]),
   include_directories: cli_inc,
   dependencies: [ranks_sim_dep, ops_sim_dep, api_dep],
 )

@@ -12,7 +12,7 @@
 //   source.h    opens a file or a folder as named Arrays, in the dtypes that they were stored in.
 //   provider.h  answers a workload's requests (Setup::Images, Labels, ...): it finds and validates
 //               an array for each, or generates one, and adds it to the Dataset as a Column.
-//   dataset.h   holds the columns of the training and the test samples, and shares ownership of
+//   dataset.h   holds the columns of each split of the samples, and shares ownership of
 //               the arrays' memory. A column only describes how its array is to be converted.
 //   loader.h    shuffles, converts and pads one batch at a time, and returns it as a step's inputs.
 namespace stepgraph::cli {
@@ -39,10 +39,12 @@ struct Column {
   float divisor = 1;  // Of uint8 elements: 255 scales pixels to 0..1.
   bool channels_first = false;         // Stored so; the loader moves the channels to the end.
   std::optional<std::int64_t> filler;  // Only for sequences: the value that pads them.
-  std::shared_ptr<const std::vector<Span>> spans;  // Only for text, whose samples differ in length.
+  std::shared_ptr<const std::vector<Span>> spans;  // Only for samples that are cut out of tokens.
+  bool is_features = false;
+  std::string stored;  // The array's name in the file.
 };
 
-// The training samples, or the test samples.
+// The samples for training, validation or testing.
 struct Split {
   std::int64_t samples() const { return columns.empty() ? 0 : columns.front().samples(); }
 
@@ -52,6 +54,7 @@ struct Split {
 struct Dataset {
   std::string origin;  // The path; empty if the data is generated.
   Split train;
+  Split validation;
   Split test;
   std::string labels;  // The column that accuracy is measured against, if any.
 };

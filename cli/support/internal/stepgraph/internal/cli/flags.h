@@ -22,6 +22,7 @@ struct Flags {
   std::int64_t timeout_s = 300;
 
   std::string data;
+  std::vector<std::string> mapped;  // Each is INPUT=NAME.
   std::string channels = "auto";
   std::int64_t batch = 128;
   std::optional<std::int64_t> epochs;

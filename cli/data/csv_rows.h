@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stepgraph/engine/function_ref.h"
+
+namespace stepgraph::cli {
+
+struct TableRow {
+  std::int64_t number;             // As a spreadsheet shows it: from 1, and counting empty rows.
+  std::vector<std::string> cells;  // Without the empty ones at the end.
+};
+
+// Calls `visit` for each row that is not empty, until it returns false.
+void ForEachRow(const std::string& name, std::string_view text, char delimiter,
+                FunctionRef<bool(const TableRow&)> visit);
+
+}  // namespace stepgraph::cli
