@@ -184,7 +184,7 @@ Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
                        },
                        [&] { csv.Close(); },
                        [&] {
-                         if (!interrupted) run.metrics.merge(trainer.Evaluate());
+                         if (!interrupted) run.metrics.merge(*trainer.Evaluate([](auto...) { return true; }));
                        },
                        [&] { WriteReports(flags, {"the report", ToJson(summary, run)}); },
                        [&] {

@@ -89,8 +89,10 @@ std::vector<Input>& Loader::Load(std::int64_t number) {
   if (split_.columns.empty()) return inputs_;
   SetOrderOfEpoch(number / batches_per_epoch_);
   const std::int64_t first = number % batches_per_epoch_ * options_.batch;
-  const auto samples = Shard(std::span(order_).subspan(static_cast<std::size_t>(first),
-                                                       static_cast<std::size_t>(Rows(number))));
+  const auto whole_batch = std::span(order_).subspan(static_cast<std::size_t>(first),
+                                                     static_cast<std::size_t>(Rows(number)));
+  terms_ = LossTerms(whole_batch);
+  const auto samples = Shard(whole_batch);
   const std::int64_t rows = std::ssize(samples);
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
     const Column& column = split_.columns[i];
@@ -134,7 +136,8 @@ std::span<const std::size_t> Loader::Shard(std::span<const std::size_t> batch) {
     return batch.subspan(rank * least + std::min(rank, extra), least + (rank < extra ? 1 : 0));
   };
   auto shard = of(static_cast<std::size_t>(options_.rank));
-  share_ = static_cast<double>(LossTerms(shard)) / static_cast<double>(LossTerms(batch));
+  share_ = static_cast<double>(LossTerms(shard)) /
+           static_cast<double>(std::max<std::int64_t>(terms_, 1));
   // A mean over no terms would be NaN, so such a rank computes another's shard, with a share of 0.
   for (std::size_t other = 0; LossTerms(shard) == 0 && other < std::min(ranks, batch.size());
        ++other)

@@ -3,11 +3,13 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
+#include <set>
 #include <thread>
 
+#include "contents.h"
 #include "devices.h"
+#include "evaluation.h"
 #include "stepgraph/graph_cache/region.h"
 #include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/rank_report.h"
@@ -72,19 +74,6 @@ Options StepOptions(const Flags& flags, const char* name = "train") {
           .name = name};
 }
 
-std::int64_t CountCorrect(const std::vector<float>& scores,
-                          const std::vector<std::int64_t>& labels) {
-  const auto classes = static_cast<std::ptrdiff_t>(scores.size() / labels.size());
-  std::int64_t correct = 0;
-  auto row = scores.begin();
-  for (const std::int64_t label : labels) {
-    const auto best = std::max_element(row, row + classes);
-    correct += best - row == label && !std::isnan(*best) ? 1 : 0;
-    row += classes;
-  }
-  return correct;
-}
-
 }  // namespace
 
 Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& ranks)
@@ -97,20 +86,29 @@ Trainer::Trainer(const Flags& flags, std::int64_t usual_steps, const Ranks& rank
       total_steps_(flags.steps.value_or(flags.epochs || usual_steps == 0
                                             ? flags.epochs.value_or(1) * steps_per_epoch()
                                             : usual_steps)),
+      terms_(static_cast<std::size_t>(flags.in_flight) + 2),
       step_(NewStep(StepOptions(flags_).mode)) {
+  if (resumed_ || !flags.save.empty() || ranks.count() > 1) {
+    data_checksum_ = Checksum().Add(model_.dataset().train).text();
+  }
   if (!flags.init.empty()) LoadWeights(flags.init, model_.setup.parameters);
   if (resumed_) {
     const RunState run = CheckpointState();
     resumed_->RequireSettings(run.fixed, ranks.rank() == 0 ? run.tunable : Metadata());
+    if (ranks.rank() == 0) resumed_->WarnOfOtherData(run.data);
     resumed_->Restore(run);
-    // Saved gradients are already summed over the ranks, so only rank 0 may keep them.
-    if (ranks.rank() > 0) model_.setup.parameters.ZeroGradients();
+  }
+  if (const std::string& path = resumed_ ? flags.resume : flags.init; !path.empty()) {
+    const std::string tensor = FirstNotFinite();
+    Require(tensor.empty(), "%s is of a run that diverged: \"%s\" is not finite", path, tensor);
   }
   // Ranks start from the same weights, but each offsets the seed to get its own random draws.
   step_.set_random_position({seed() + 0x9E3779B97F4A7C15 * static_cast<std::uint64_t>(ranks.rank()),
                              static_cast<std::uint64_t>(resumed_ ? resumed_->step() : 0)});
   resumed_.reset();
   RequireSameRun();
+  // Saved gradients are already summed over the ranks, so only rank 0 may keep them.
+  if (ranks.rank() > 0) model_.setup.parameters.ZeroGradients();
   stepgraph::internal::RequestedReports::Describe(Info());
 }
 
@@ -123,10 +121,11 @@ void Trainer::RequireSameRun() const {
       {{"seed", std::to_string(seed())},
        {"first step", std::to_string(next_step())},
        {"last step", std::to_string(total_steps_)},
-       {"init", flags_.init},
-       {"save", flags_.save},
+       {"data with the checksum", run.data},
+       {"weights with the checksum", Checksum().Add(state(), run.parameters.device()).text()},
+       {"save", YesOrNo(!flags_.save.empty())},
        {"save-every", std::to_string(flags_.save_every.value_or(0))},
-       {"trace", flags_.trace},
+       {"trace", YesOrNo(!flags_.trace.empty())},
        {"device", run.parameters.device().backend() == Backend::kCuda ? "cuda" : "cpu"}});
   for (const auto& [name, value] : run.fixed) {
     const std::string mine = absl::StrFormat("%s %s", name, value);
@@ -153,6 +152,7 @@ Step Trainer::NewStep(Mode mode) {
 
 Result Trainer::RunBatch(Step& step, std::int64_t number) {
   std::vector<Input>& inputs = loader_.Load(number);
+  terms_[static_cast<std::size_t>(number) % terms_.size()] = loader_.terms();
   const double peak = flags_.learning_rate;
   inputs.emplace_back(
       "lr", flags_.schedule == "cosine" ? CosineSchedule(peak, number, total_steps_) : peak);
@@ -197,49 +197,37 @@ void Trainer::AllReduce(const Stream& stream, const Tensor& tensor) const {
   ranks_.AllReduce(stream, tensor.data(), tensor.elements());
 }
 
-std::map<std::string, double> Trainer::Evaluate() {
-  const Dataset& dataset = model_.dataset();
-  if (dataset.test.samples() == 0) return {};
-  bool has_loss = false;
-  bool has_scores = false;
-  const auto body = [&](StepContext& c) {
-    const NoGradient no_gradient;
-    const auto [loss, scores] = model_.workload->Forward(c, /*training=*/false);
-    has_loss = loss.defined();
-    has_scores = scores.defined() && !dataset.labels.empty();
-    if (has_loss) c.Output("loss", loss);
-    if (has_scores) {
-      c.Output("scores", scores);
-      c.Output("labels", c.Input(dataset.labels));
-    }
-  };
-  Step step(step_.stream(), body, StepOptions(flags_, "evaluate"));
-  double loss = 0;
-  std::int64_t correct = 0;
-  step.OnStep([&](const StepRecord& record, const Result& result) {
-    if (has_loss) loss += result.Value("loss") * static_cast<double>(record.batch);
-    if (has_scores) {
-      correct += CountCorrect(result.Values("scores"), result.Values<std::int64_t>("labels"));
-    }
-  });
-  Loader loader(dataset.test, LoaderOptions(/*shuffle=*/false));
-  for (std::int64_t i = 0; i < loader.batches_per_epoch(); ++i) {
-    std::vector<Input>& inputs = loader.Load(i);
-    inputs.emplace_back("lr", 0);
-    step.Run(inputs);
-    if (!has_loss && !has_scores) break;
-  }
-  step.Drain();
-
-  const auto samples = static_cast<double>(dataset.test.samples());
-  std::map<std::string, double> metrics;
-  if (has_loss) metrics["test_loss"] = loss / samples;
-  if (has_scores) metrics["test_accuracy"] = static_cast<double>(correct) / samples;
-  return metrics;
+std::optional<Metrics> Trainer::Evaluate(FunctionRef<bool(std::int64_t, std::int64_t)> goes_on) {
+  return cli::Evaluate(model_, step_.stream(), StepOptions(flags_, "evaluate"),
+                       LoaderOptions(/*shuffle=*/false), goes_on);
 }
 
 double Trainer::Loss(const Result& result) const {
   return has_loss_ ? result.Value("loss") : std::numeric_limits<double>::quiet_NaN();
+}
+
+std::int64_t Trainer::Terms(std::int64_t step) const {
+  return has_loss_ ? terms_[static_cast<std::size_t>(step) % terms_.size()] : 0;
+}
+
+std::string Trainer::FirstNotFinite() const {
+  const Parameters& parameters = model_.setup.parameters;
+  const Device device = parameters.device();
+  const State gradients = parameters.gradient_state();
+  std::set<std::string> with_gradient;
+  for (const NamedArray& entry : gradients.arrays()) with_gradient.insert(entry.name);
+  device.Synchronize();
+  const State model = parameters.state();
+  for (const auto& [name, array] : model.arrays()) {
+    // A buffer may be a mask of infinities.
+    if (IsSpoilt(array, device, !with_gradient.contains("gradient." + name))) return name;
+  }
+  State rest = optimizer_.state();
+  if (flags_.accumulate > 1 && !flags_.skip_nonfinite) rest.Add(gradients);
+  for (const auto& [name, array] : rest.arrays()) {
+    if (IsSpoilt(array, device, /*may_be_infinite=*/false)) return name;
+  }
+  return "";
 }
 
 State Trainer::state() const {
@@ -291,6 +279,7 @@ RunInfo Trainer::Info() {
 RunState Trainer::CheckpointState() const {
   const Parameters& parameters = model_.setup.parameters;
   RunState run{parameters, optimizer_.state(), seed(), next_step()};
+  run.data = data_checksum_;
   if (flags_.accumulate > 1) run.optimizer.Add(parameters.gradient_state());
   run.fixed = {{"workload", flags_.workload},
                {"optimizer", flags_.optimizer + (flags_.momentum > 0 ? " with momentum" : "")},

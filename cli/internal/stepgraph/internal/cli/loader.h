@@ -34,6 +34,9 @@ class Loader {
   std::vector<Input>& Load(std::int64_t number);
   // The weight of this rank's mean loss in the mean over the whole of the batch last loaded.
   double share() const { return share_; }
+  // How many terms the mean loss of that whole batch has. With none, as when all of its targets are
+  // ignored, the loss is NaN and the gradients are zero.
+  std::int64_t terms() const { return terms_; }
   // The samples in batch `number`, over all ranks; 0 without data.
   std::int64_t Rows(std::int64_t number) const;
 
@@ -47,6 +50,7 @@ class Loader {
   Options options_;
   std::int64_t batches_per_epoch_;
   double share_;
+  std::int64_t terms_ = 1;
   std::int64_t ordered_epoch_ = -1;
   std::int64_t loaded_ = -1;
   std::vector<std::size_t> order_;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "stepgraph/graph_cache/step.h"
 #include "stepgraph/internal/cli/checkpoint.h"
@@ -13,6 +14,8 @@
 #include "stepgraph/report/export.h"
 
 namespace stepgraph::cli {
+
+using Metrics = std::map<std::string, double>;
 
 // The training driver behind train, sweep, check and graph. It owns the Model (a workload with its
 // dataset on the host and its parameters on the device), the Optimizer, a Loader and a Step.
@@ -34,11 +37,17 @@ class Trainer {
   // Queues batch `number` on step(), or on another from NewStep, which trains the same model.
   Result RunBatch(Step& step, std::int64_t number);
   Step NewStep(Mode mode);
-  // The loss and the accuracy over the test samples, as far as the workload and the data have them.
-  std::map<std::string, double> Evaluate();
+  // The loss and the accuracy over the validation and the test samples, as far as the workload and
+  // the data have them. Before each batch `goes_on` hears how many are done, and of how many. If it
+  // says no, there is no result.
+  std::optional<Metrics> Evaluate(FunctionRef<bool(std::int64_t, std::int64_t)> goes_on);
 
   // The loss of a finished training step; NaN if the workload has none.
   double Loss(const Result& result) const;
+  // How many terms that loss is the mean of, while the step is in flight or being reported.
+  std::int64_t Terms(std::int64_t step) const;
+  // The name of a tensor that would make a checkpoint useless, or empty. It waits for the device.
+  std::string FirstNotFinite() const;
   // Every array that a step changes: the model's, the optimizer's and any accumulated gradients.
   State state() const;
   // Sums the ranks' accumulated gradients on rank 0, for a checkpoint. All ranks must call it.
@@ -75,6 +84,8 @@ class Trainer {
   std::int64_t total_steps_;
   bool update_due_ = true;  // False for the steps of --accumulate that only add gradients.
   bool has_loss_ = false;
+  std::string data_checksum_;        // Only if something will compare it.
+  std::vector<std::int64_t> terms_;  // Of the latest steps, as a ring.
   Step step_;
 };
 
