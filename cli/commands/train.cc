@@ -1,11 +1,10 @@
 #include <chrono>
-#include <exception>
-#include <fstream>
-#include <functional>
 #include <iostream>
 #include <utility>
 
+#include "csv_log.h"
 #include "progress.h"
+#include "run_keeper.h"
 #include "stepgraph/internal/buckets.h"
 #include "stepgraph/internal/cli/commands.h"
 #include "stepgraph/internal/cli/console.h"
@@ -38,58 +37,40 @@ void PrintOutcome(const RunInfo& run, const Model& model, const Summary& summary
   };
   print("train_loss", "training loss", 1, "");
   print("skipped_updates", "skipped updates", 1, "");
+  print("validation_loss", "validation loss", 1, "");
+  print("validation_accuracy", "validation accuracy", 100, "%");
   print("test_loss", "test loss", 1, "");
   print("test_accuracy", "test accuracy", 100, "%");
-  std::cout << '\n';
+  std::cout << '\n' << std::flush;
 }
 
-// Written as the steps finish, so that a run that dies leaves its rows.
-class CsvLog {
- public:
-  explicit CsvLog(const std::string& path) : path_(path) {
-    if (path.empty()) return;
-    file_.open(path);
-    file_ << CsvHeader();
-  }
-
-  void Add(const StepRecord& record, double loss) {
-    if (file_.is_open()) file_ << CsvRow(record, loss);
-  }
-
-  void Close() {
-    if (path_.empty()) return;
-    file_.close();
-    if (file_.fail()) Fail(ErrorCode::kIo, "cannot write all of %s: is the disk full?", path_);
-  }
-
- private:
-  std::string path_;
-  std::ofstream file_;
-};
-
-// Ranks must all stop after the same step, so each step tells them whether any was interrupted.
-bool ShouldStop(const Ranks& ranks) {
-  if (ranks.count() == 1) return Interrupt::requested();
-  ranks.impl()->wants_to_stop = Interrupt::requested();
+// Ranks must all stop after the same step, so each step tells them whether any wants to.
+bool ShouldStop(const Ranks& ranks, bool wants_to) {
+  if (ranks.count() == 1) return wants_to;
+  ranks.impl()->wants_to_stop = wants_to;
   return ranks.impl()->stopping;
 }
 
-// Queues the steps that are left, unless interrupted, and waits for them.
-void RunSteps(const Flags& flags, Trainer& trainer) {
-  while (trainer.next_step() < trainer.total_steps() && !ShouldStop(trainer.ranks())) {
+// Queues the steps that are left, unless told to stop, and waits for them. Rank 0 has the keeper.
+void RunSteps(const Flags& flags, Trainer& trainer, RunKeeper* keeper) {
+  while (trainer.next_step() < trainer.total_steps() &&
+         !ShouldStop(trainer.ranks(), Interrupt::requested() || (keeper && keeper->failed()))) {
     trainer.Run();
+    if (keeper) keeper->CheckIfInDoubt();
     const std::int64_t done = trainer.next_step();
     if (!flags.save_every || done % *flags.save_every != 0 || done == trainer.total_steps())
       continue;
+    trainer.step().Drain();  // So that the CSV file is never behind the checkpoint.
     trainer.GatherState();
-    if (trainer.ranks().rank() == 0) trainer.Save(flags.save);
+    if (keeper) keeper->CheckAndSave();
   }
   trainer.step().Drain();
 }
 
 // RunSteps, with each finished step added to the CSV file, the loss curve and the progress bar.
-void RunAndLog(const Flags& flags, Trainer& trainer, CsvLog& csv, RunInfo& run) {
+void RunAndLog(const Flags& flags, Trainer& trainer, RunKeeper& keeper, RunInfo& run) {
   const std::int64_t first = trainer.next_step();
+  CsvLog csv(flags.csv, first);
   if (first >= trainer.total_steps()) {
     Warn(
         absl::StrFormat("the checkpoint is at step %d, so nothing is left of %d: --steps and "
@@ -101,22 +82,24 @@ void RunAndLog(const Flags& flags, Trainer& trainer, CsvLog& csv, RunInfo& run) 
   std::int64_t summed = 0;
   trainer.step().OnStep([&](StepRecord record, const Result& result) {
     record.step += static_cast<std::uint64_t>(first);
-    if (trainer.ranks().count() > 1)
-      record.batch = trainer.Rows(static_cast<std::int64_t>(record.step) - 1);
+    const auto step = static_cast<std::int64_t>(record.step);
+    if (trainer.ranks().count() > 1) record.batch = trainer.Rows(step - 1);
     const double loss = trainer.Loss(result);
-    csv.Add(record, loss);
+    const std::int64_t terms = trainer.Terms(step - 1);
+    keeper.Try([&] { csv.Add(record, loss); });
+    progress.Add(step, loss, terms);
+    if (terms == 0) return;
+    keeper.NoteLoss(step, loss);
     // The curve has at most 500 points, each the mean of the steps since the last.
     loss_sum += loss;
-    if (trainer.has_loss() && ++summed > (trainer.total_steps() - first) / 500) {
+    if (++summed > (trainer.total_steps() - first) / 500) {
       run.losses.emplace_back(record.step,
                               std::exchange(loss_sum, 0) / static_cast<double>(summed));
       summed = 0;
     }
-    progress.Add(static_cast<std::int64_t>(record.step), loss,
-                 trainer.has_loss() ? std::max<std::int64_t>(record.batch, 1) : 0);
   });
   const auto begin = std::chrono::steady_clock::now();
-  RunSteps(flags, trainer);
+  RunSteps(flags, trainer, &keeper);
   trainer.step().OnStep(nullptr);
   run.wall_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
   if (trainer.has_loss()) run.metrics["train_loss"] = progress.mean_loss();
@@ -137,18 +120,16 @@ void AddBucketAdvice(const Flags& flags, Summary& summary) {
   }
 }
 
-// So that one output that fails does not lose the others. Throws the first error, at the end.
-void RunAllDespiteErrors(std::initializer_list<std::function<void()>> tasks) {
-  std::exception_ptr failure;
-  for (const std::function<void()>& task : tasks) {
-    try {
-      task();
-    } catch (const Error& error) {
-      if (failure) Say(std::string("error: ") + error.what());
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+// Returns false if it was interrupted.
+bool EvaluateInto(RunInfo& run, Trainer& trainer) {
+  EvaluationProgress progress;
+  std::optional<Metrics> metrics = trainer.Evaluate([&](std::int64_t done, std::int64_t total) {
+    progress.Show(done, total);
+    return !Interrupt::requested();
+  });
+  if (metrics) run.metrics.merge(*metrics);
+  if (!metrics) Say("interrupted while evaluating, so the report has no test results");
+  return metrics.has_value();
 }
 
 // Every rank must call this, to send rank 0 what it will write. Returns the trace, if wanted.
@@ -165,10 +146,11 @@ Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
   Trainer trainer(flags, 0, ranks);
   const Model& model = trainer.model();
   RunInfo run = trainer.Info();
-  CsvLog csv(flags.csv);
   const Interrupt interrupt;
-  RunAndLog(flags, trainer, csv, run);
-  const bool interrupted = trainer.next_step() < trainer.total_steps();
+  RunKeeper keeper(flags, trainer);
+  RunAndLog(flags, trainer, keeper, run);
+  const bool finished = trainer.next_step() >= trainer.total_steps();
+  bool interrupted = !finished && !keeper.failed();
   if (interrupted) {
     Say(absl::StrFormat("interrupted after step %d%s", trainer.next_step(),
                         flags.save.empty() ? "; nothing is saved without --save" : ""));
@@ -179,18 +161,13 @@ Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
   Summary summary = Summarize(trainer.step().ledger());
   const std::string trace = GatherOnFirstRank(flags, trainer, summary, run);
   if (ranks.count() == 1) AddBucketAdvice(flags, summary);
-  RunAllDespiteErrors({[&] {
-                         if (!flags.save.empty()) trainer.Save(flags.save);
-                       },
-                       [&] { csv.Close(); },
-                       [&] {
-                         if (!interrupted) run.metrics.merge(*trainer.Evaluate([](auto...) { return true; }));
-                       },
-                       [&] { WriteReports(flags, {"the report", ToJson(summary, run)}); },
-                       [&] {
-                         if (!flags.trace.empty()) WriteFile(flags.trace, trace);
-                       },
-                       [&] { PrintOutcome(run, model, summary); }});
+  keeper.CheckAndSave();
+  if (finished && !keeper.diverged())
+    keeper.Try([&] { interrupted = !EvaluateInto(run, trainer); });
+  keeper.Try([&] { WriteReports(flags, {"the report", ToJson(summary, run)}); });
+  if (!flags.trace.empty()) keeper.Try([&] { WriteFile(flags.trace, trace); });
+  PrintOutcome(run, model, summary);
+  keeper.ThrowFailure();
   if (ranks.count() > 1) ranks.impl()->AwaitFirst();
   return interrupted ? Exit::kInterrupted : Exit::kSuccess;
 }
@@ -199,7 +176,7 @@ Exit TrainOnOtherRank(const Flags& flags, const Ranks& ranks) {
   PrefixLinesWithRank(ranks.rank());
   Trainer trainer(flags, 0, ranks);
   const Interrupt interrupt;
-  RunSteps(flags, trainer);
+  RunSteps(flags, trainer, nullptr);
   Summary summary = Summarize(trainer.step().ledger());
   RunInfo run;
   GatherOnFirstRank(flags, trainer, summary, run);

@@ -24,7 +24,7 @@ class Checkpoints(ProgramTest):
                 self.train(*flags, "--seed", 7, "--steps", 5, "--save", "part")
                 rest, _ = self.train(*flags, "--steps", 10, "--resume", "part", "--save", "part")
                 self.assertEqual(
-                    *([(r["step"], r["loss"]) for r in rows] for rows in (rest, whole[5:]))
+                    *([(r["step"], r["loss"]) for r in rows] for rows in (rest, whole))
                 )
                 self.assertEqual(self.read("part"), self.read("whole"))
 
@@ -116,3 +116,21 @@ class Checkpoints(ProgramTest):
             self.assert_refused(["train", *flags], message)
         done = self.run_program("train", *MLP, "--resume", "saved", "--lr", 0.5)
         self.assertIn("trained with lr 0.01, and goes on with 0.5", done.stderr)
+
+    @once
+    def test_damage_is_noticed(self):
+        self.train(*MLP, "--steps", 2, "--save", "saved")
+        whole = self.read("saved")
+        for damaged in (whole[:-64] + bytes(64), whole.replace(b'step":"2"', b'step":"3"')):
+            self.write("damaged", damaged)
+            self.assert_refused(["train", *MLP, "--resume", "damaged"], "its checksum is wrong")
+            self.assertIn("damaged", self.run_program("train", *MLP, "--init", "damaged").stderr)
+
+    @once
+    def test_data_is_known_by_its_contents(self):
+        self.train(*MLP, "--steps", 2, "--save", "saved")
+        tensors, _ = read_safetensors(MLP[MLP.index("--data") + 1])
+        for expected in ("^$", "was trained on other data"):
+            flags = ["--data", self.write("copy", safetensors(tensors)), "--resume", "saved"]
+            self.assertRegex(self.run_program("train", *MLP, *flags).stderr, expected)
+            tensors["y"][2].reverse()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from cli_testing import REFERENCE, ProgramTest, case, once, read_safetensors, simulated
+from cli_testing import REFERENCE, ProgramTest, case, once, read_safetensors, safetensors, simulated
 from launching import LIMIT_S, mpirun
 from test_reference import CASES, ReferenceTest
 
@@ -58,7 +58,7 @@ class Train(Launched, ProgramTest):
         losses = []
         for self.ranks, steps in ((2, 4), (3, 8), (1, 12)):
             resume = ["--resume", "saved"] * bool(losses)
-            losses += self.losses(
+            losses = self.losses(
                 *flags, "--steps", steps, "--save", "saved", "--save-every", 5, *resume
             )
         self.assert_close(losses, self.losses(*flags, "--steps", 12))
@@ -106,6 +106,39 @@ class Train(Launched, ProgramTest):
         self.assertIn(
             "rank 1: error: all ranks must run alike, but this one has lr 0.5", done.stderr
         )
+
+    @once
+    def test_ranks_compare_what_their_files_hold(self):
+        tensors = {}
+        for name in ("data", "init"):
+            tensors[name], _ = read_safetensors(REFERENCE / "mlp-adam" / f"{name}.safetensors")
+            for path in (name, f"same_{name}"):
+                self.write(path, safetensors(tensors[name]))
+            next(iter(tensors[name].values()))[2].reverse()
+            self.write(f"other_{name}", safetensors(tensors[name]))
+        flags = case("mlp-adam", "--steps", 2, "--data", "data", "--init", "init")
+        for own, status, message in [
+            ("--data same_data --init same_init", 0, ""),
+            ("--data other_data", 2, "has data with the checksum"),
+            ("--init other_init", 2, "has weights with the checksum"),
+        ]:
+            self.prefixes = [[], ["sh", "-c", f'exec "$@" {own}', "sh"]]
+            self.assertIn(message, self.run_program("train", *flags, status=status).stderr)
+
+    def test_a_batch_without_a_target_harms_nothing(self):
+        targets = [-100 if 4 <= i < 8 else i for i in range(16)]
+        self.write(
+            "data", safetensors({"x": ("I64", [8, 2], range(16)), "y": ("I64", [8, 2], targets)})
+        )
+        flags = ["gpt", "--set", "layers=0", "--data", "data", "--batch", 2, "--no-shuffle"]
+        together = self.losses(*flags)
+        self.ranks = 1
+        self.assert_close(together[2:], self.losses(*flags)[2:])
+
+    @once
+    def test_divergence_stops_all_ranks(self):
+        flags = case("mlp-adam", "--optimizer", "sgd", "--lr", 1e30, "--steps", 10**9)
+        self.assertIn("training diverged", self.run_program("train", *flags, status=3).stderr)
 
     @once
     def test_a_single_process_starts_no_mpi(self):
