@@ -98,14 +98,27 @@ struct Alignments {
   std::uint32_t a, b, c, bias;
 };
 
+std::int32_t Get(const cublasLtMatmulAlgo_t& algorithm,
+                 cublasLtMatmulAlgoConfigAttributes_t attribute) {
+  std::int32_t value = 0;
+  std::size_t written = 0;
+  Check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value, &written),
+        "cublasLtMatmulAlgoConfigGetAttribute");
+  return value;
+}
+
 // How many parts an algorithm splits each sum into.
 std::int64_t Parts(const cublasLtMatmulAlgo_t& algorithm) {
-  std::int32_t parts = 0;
-  std::size_t written = 0;
-  Check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &parts,
-                                             sizeof parts, &written),
-        "cublasLtMatmulAlgoConfigGetAttribute");
-  return std::max(parts, 1);
+  return std::max(Get(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1);
+}
+
+// Some algorithms' ReLU turns a NaN into 0, and so hides that training has diverged. No manual says
+// which. On an H100 these families keep it, and so does the kernel that adds up a split sum.
+bool ReluKeepsNans(const cublasLtMatmulAlgo_t& algorithm) {
+  constexpr std::array kFamilies = {10, 11, 12, 13, 14, 16, 43, 55, 63};
+  return std::ranges::count(kFamilies, Get(algorithm, CUBLASLT_ALGO_CONFIG_ID)) > 0 ||
+         (Parts(algorithm) > 1 && Get(algorithm, CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME) ==
+                                      CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
 }
 
 // A product's descriptors and the algorithm chosen for it. Eager steps and graphs use the same one,
@@ -170,7 +183,9 @@ class CublasLt {
     for (const bool fused : {true, false}) {
       if (fused && !has_epilogue) continue;
       Matmul matmul = Describe(gemm, fused);
-      if (Choose(matmul, aligned, gemm.k)) return matmuls_[key] = std::move(matmul);
+      if (!Choose(matmul, aligned, gemm.k)) continue;
+      if (fused && gemm.relu && !ReluKeepsNans(matmul.algorithm)) continue;
+      return matmuls_[key] = std::move(matmul);
     }
     Fail(ErrorCode::kDevice, "cuBLASLt has no algorithm for [%d, %d] by [%d, %d]", gemm.m, gemm.k,
          gemm.k, gemm.n);

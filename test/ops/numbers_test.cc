@@ -85,8 +85,15 @@ TEST_P(OpValues, AReluHidesNoNanInEitherPass) {
   };
   expect_nans({1, 4, 4, 1}, {2, 1, 3, 3}, convolve);
   expect_nans({2, 16, 16, 16}, {16, 16, 3, 3}, convolve);
-  expect_nans({9, 3}, {5, 3},
-              [](auto& weight, const auto& x) { return Linear(weight, {})(x, Fused::kRelu); });
+  // cuBLASLt has other kernels for other shapes, and not all of them keep a NaN.
+  for (const auto& [rows, inputs, outputs] :
+       {std::tuple(9, 3, 5), {9, 1, 5}, {1, 100, 100}, {17, 784, 32}, {128, 100, 100}}) {
+    for (const bool tf32 : {true, false}) {
+      AllowTf32(tf32);
+      expect_nans({rows, inputs}, {outputs, inputs},
+                  [](auto& weight, const auto& x) { return Linear(weight, {})(x, Fused::kRelu); });
+    }
+  }
   expect_nans({3}, {3}, [](auto& weight, const auto& x) { return Relu(weight + x); });
 }
 

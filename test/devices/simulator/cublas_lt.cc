@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "gemm.h"
 
@@ -33,6 +34,9 @@ struct Algorithm {
   std::uint64_t workspace_bytes;
   std::int64_t m, n, k;
   std::int32_t parts;  // Of each sum.
+
+  // As the kernel that an H100 gets for a single term does, in its ReLU.
+  bool HidesNans() const { return k == 1; }
 };
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
@@ -217,8 +221,11 @@ cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* 
   return LibraryCall(__func__, [&] {
     Algorithm algorithm{};
     std::memcpy(&algorithm, chosen, sizeof(algorithm));
-    Expect(attribute == CUBLASLT_ALGO_CONFIG_SPLITK_NUM && bytes == sizeof algorithm.parts);
-    std::memcpy(value, &algorithm.parts, *written = bytes);
+    const std::map<int, std::int32_t> known = {
+        {CUBLASLT_ALGO_CONFIG_SPLITK_NUM, algorithm.parts},
+        {CUBLASLT_ALGO_CONFIG_ID, algorithm.HidesNans() ? 20 : 55}};
+    Expect(known.contains(attribute) && bytes == sizeof(std::int32_t));
+    std::memcpy(value, &known.at(attribute), *written = bytes);
   });
 }
 
@@ -249,6 +256,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                  algorithm.n == gemm.d.columns && algorithm.k == gemm.a.op_columns(),
              cudaErrorNotSupported);
       Expect(workspace_bytes >= algorithm.workspace_bytes);
+      gemm.relu_hides_nans = algorithm.HidesNans();
       if (algorithm.parts > algorithm.k) ++TheMachine().calls["a product with empty parts"];
     }
     SubmitGemm(Resolve(stream), gemm);

@@ -60,7 +60,7 @@ void Multiply(const Gemm& gemm, float* sums) {
 }
 
 void Store(const Gemm& gemm, const float* sums) {
-  const auto& [a, b, c, d, alpha, beta, bias, relu, workspace, tf32] = gemm;
+  const auto& [a, b, c, d, alpha, beta, bias, relu, hides_nans, workspace, tf32] = gemm;
   if (!IsAllocated(d) || (beta != 0 && !IsAllocated(c)) ||
       (bias != nullptr && !TheMemory().Covers(bias, d.rows * sizeof(float)))) {
     RaiseFault("a GEMM wrote past its result: a size or leading dimension is wrong");
@@ -73,7 +73,7 @@ void Store(const Gemm& gemm, const float* sums) {
         float value = alpha * *sums++;
         if (beta != 0) value += beta * c.data[batch * c.batch_stride + column * c.leading + row];
         if (bias != nullptr) value += bias[row];
-        out[row] = relu && value < 0 ? 0 : value;
+        out[row] = relu && (value < 0 || (hides_nans && std::isnan(value))) ? 0 : value;
       }
     }
   }

@@ -31,6 +31,7 @@ struct Gemm {
   float beta = 0;
   const float* bias = nullptr;
   bool relu = false;
+  bool relu_hides_nans = false;
   std::span<std::byte> workspace;
   bool tf32 = false;  // The operands are rounded to ten bits of mantissa first.
 
