@@ -69,7 +69,8 @@ def stages(results: Path) -> list[list[Part]]:
     suites["other-tests"] = "*/cuda-" + ":".join(suites.values())
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
     idioms = python_tests("python/on_null_device", "test_idioms.py")  # It needs only real captures.
-    ranks = python_tests("ranks", "test_mpirun.py")  # They can share one GPU.
+    ranks: Command = ["env", f"PYTHONPATH={BUNDLE}/test/cli:{BUNDLE}/test/support"]
+    ranks += python_tests("ranks", "test_mpirun.py")  # They can share one GPU.
     program = BIN / "stepgraph"
     on_gpu = ["--device", "cuda"]
     spin = ["spin", *on_gpu, "--set", "us=20000", "--steps", "40", "--in-flight", "16"]
@@ -130,7 +131,7 @@ def link_cuda_libraries() -> None:
 
 
 def environment(results: Path) -> dict[str, str]:
-    folders = ("python", "test/python", "test/cli", "test/support", "test/devices/stand_in")
+    folders = ("python", "test/python", "test/support", "test/devices/stand_in")
     paths = [*(str(BUNDLE / folder) for folder in folders), os.environ.get("PYTHONPATH")]
     return os.environ | {
         "PATH": f"{os.environ['PATH']}:{CUDA}/bin",
