@@ -21,15 +21,16 @@ Words WordsFor(Part part) {
   return {part == Part::kTrain ? "train" : "test"};
 }
 
-// What an input's arrays may be called. An earlier one wins.
+// What an input's arrays may be called. An earlier one wins. With none, "train" is the name.
 Words UsualStems(const std::string& input) {
-  if (input == "x") return {"x", "images", "features", "input_ids", "arr_0"};
+  if (input == "x") return {"x", "images", "features", "input_ids", "arr_0", ""};
   if (input == "y") return {"y", "labels", "targets", "arr_1"};
   return {input};
 }
 
 std::string StemOf(const std::string& training_name) {
   const std::string name = absl::AsciiStrToLower(training_name);
+  if (name == "train") return "";
   return std::string(absl::StripSuffix(absl::StripPrefix(name, "train_"), "_train"));
 }
 
@@ -79,6 +80,7 @@ void ArrayNames::RequireAllChoicesUsed() const {
 
 std::optional<std::string> ArrayNames::WithStem(const std::string& stem, Part part) const {
   Words names = part == Part::kTrain ? Words{stem} : Words{};
+  if (stem.empty()) names = WordsFor(part);
   for (const std::string& word : WordsFor(part)) {
     names.push_back(absl::StrFormat("%s_%s", stem, word));
     names.push_back(absl::StrFormat("%s_%s", word, stem));

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "array_names.h"
+#include "doubts.h"
 #include "image_axes.h"
-#include "scales.h"
 #include "stepgraph/internal/cli/console.h"
 #include "stepgraph/internal/cli/provider.h"
 #include "stepgraph/internal/elements.h"
@@ -160,6 +160,10 @@ class FileProvider final : public Provider {
     };
     add(inputs, false);
     add(targets, true);
+    if (!has_targets && arrays_.contains("attention_mask")) {
+      why_left_out_.emplace_back(
+          "So padding is learnt too, unless there are labels with -100 there");
+    }
     for (const Split* split : {&dataset.train, &dataset.validation, &dataset.test}) {
       if (split->columns.empty()) continue;
       const Shape& shape = split->columns.rbegin()[1].array.view.shape;
@@ -177,11 +181,15 @@ class FileProvider final : public Provider {
       for (const Column& column : split->columns) unused.erase(column.stored);
     }
     if (!unused.empty()) {
+      if (why_left_out_.empty()) {
+        why_left_out_.emplace_back(format_ == Format::kFolder
+                                       ? "A folder gives one file for each input and split"
+                                       : "--map says which array is which input");
+      }
       Warn(absl::StrFormat("%s: left out: %s. %s", path_, Listed(unused),
-                           why_left_out_.empty() ? "--map says which array is which input"
-                                                 : absl::StrJoin(why_left_out_, ". ")));
+                           absl::StrJoin(why_left_out_, ". ")));
     }
-    for (const std::string& doubt : DoubtsAboutScales(dataset)) Warn(path_ + ": " + doubt);
+    for (const std::string& doubt : DoubtsAbout(dataset)) Warn(path_ + ": " + doubt);
   }
 
  private:
@@ -267,12 +275,13 @@ class FileProvider final : public Provider {
     Require(array.view.shape.rank() > 0,
             "%s: \"%s\" is a single value, and needs samples along its first axis", path_, stored);
     Require(SampleShape(array).elements() > 0, "%s: \"%s\" is empty", path_, stored);
+    const Column* first = split.columns.empty() ? nullptr : split.columns.data();
+    if (first != nullptr && array.view.shape[0] != first->array.view.shape[0]) {
+      Reject("%s: \"%s\" has %d samples, and \"%s\" has %d", path_, stored, array.view.shape[0],
+             first->stored, first->array.view.shape[0]);
+    }
     Column column = make(stored, array);
     column.stored = stored;
-    if (!split.columns.empty() && column.samples() != split.samples()) {
-      Reject("%s: \"%s\" has %d samples, and \"%s\" has %d", path_, stored, column.samples(),
-             split.columns.front().stored, split.samples());
-    }
     return split.columns.emplace_back(std::move(column)).sample;
   }
 

@@ -1,12 +1,14 @@
 #include <absl/strings/match.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "array_names.h"
 #include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/internal/cli/source.h"
 #include "stepgraph/internal/require.h"
+#include "table.h"
 
 namespace stepgraph::cli {
 namespace {
@@ -50,12 +52,19 @@ Arrays OpenFolder(const fs::path& folder, const NameMap& names) {
     take(path);
     arrays[path.stem().string()] = [path] { return ReadNpyFile(path); };
   }
-  std::set<Part> parts;
+  std::map<Part, fs::path> parts;  // The training samples come first.
   for (const fs::path& path : arrays.empty() ? left : std::set<fs::path>()) {
     const std::optional<Part> part = PartNamedIn(path.filename());
-    if (!part || EndsWithAny(path, {".gz", "byte"}) || !parts.insert(*part).second) continue;
+    if (part && !EndsWithAny(path, {".gz", "byte"})) parts.emplace(*part, path);
+  }
+  TableColumns columns;
+  for (const auto& [part, path] : parts) {
     take(path);
-    for (const auto& [name, read] : OpenData(path, names)) arrays[NameInPart(name, *part)] = read;
+    const bool is_table = FormatOf(path) == Format::kText;
+    for (const auto& [name, read] :
+         is_table ? OpenTable(path, names, columns) : OpenData(path, names)) {
+      arrays[NameInPart(name, part)] = read;
+    }
   }
   Require(!arrays.empty(),
           "%s has no .npy files, no file like train-images-idx3-ubyte, gzipped or not, and none "
@@ -65,7 +74,8 @@ Arrays OpenFolder(const fs::path& folder, const NameMap& names) {
   for (const fs::path& path : left) {
     if (IsAnOutput(path)) continue;
     arrays[path.filename().string()] = [path]() -> Array {
-      Reject("%s cannot be read as one of its folder's arrays", path.string());
+      Reject("%s is not read: a folder has one file for each of train, val and test",
+             path.string());
     };
   }
   return arrays;

@@ -87,7 +87,8 @@ Arrays OpenData(const fs::path& path, const NameMap& names) {
     case Format::kTokens:
       return {{"input_ids", [path] { return ReadTokenFile(path); }}};
     default:
-      return OpenTable(path, names);
+      TableColumns columns;
+      return OpenTable(path, names, columns);
   }
 }
 

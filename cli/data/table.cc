@@ -1,11 +1,13 @@
 #include "table.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -61,6 +63,9 @@ TableHeader FindHeader(const std::string& name, std::string_view text, const Cel
       return found.size() < kRowsToSearch;
     });
     Require(!found.empty(), "%s has no rows", name);
+    for (TableRow& row : found) {  // numpy.savetxt begins a header so.
+      if (row.cells[0].starts_with("# ")) row.cells[0].erase(0, 2);
+    }
     for (const TableRow& row : found) {
       if (is_wide(row) && !NumberIn(labels.front()) && FindColumn(row.cells, labels)) {
         return {tried, row.number + 1, row.cells};
@@ -73,14 +78,19 @@ TableHeader FindHeader(const std::string& name, std::string_view text, const Cel
   }
   const auto wide = std::ranges::find_if(rows, is_wide);
   TableRow& first = wide != rows.end() ? *wide : rows.front();
+  Require(wide != rows.end() || !absl::StrContains(rows.back().cells[0], ' '),
+          "%s has no commas, semicolons or tabs between its cells. %s", name, kWhatIsRead);
   // Columns that have no names get theirs from pandas by counting.
   const bool counts = first.cells.size() > 3 && std::ranges::all_of(first.cells, [&](auto& cell) {
                         return cell == std::to_string(&cell - first.cells.data());
                       });
-  if (counts ||
-      !std::ranges::all_of(first.cells, [](auto& cell) { return NumberIn(cell).has_value(); })) {
+  const auto numbers =
+      std::ranges::count_if(first.cells, [](auto& cell) { return NumberIn(cell).has_value(); });
+  if (counts || first.cells[0].empty() || 2 * numbers <= std::ssize(first.cells)) {
     return {delimiter, first.number + 1, first.cells};
   }
+  Say(absl::StrFormat("%s has no header: row %d is a sample, and the columns are called 1 to %d",
+                      name, first.number, first.cells.size()));
   for (std::size_t i = 0; i < first.cells.size(); ++i) first.cells[i] = std::to_string(i + 1);
   return {delimiter, first.number, first.cells};
 }
@@ -98,7 +108,12 @@ class CellReader {
     }
     const std::string& cell = row.cells[column];
     const std::optional<double> value = NumberIn(cell);
-    if (!value) Reject("%s: %s is not a number", name_, Quoted(row, column));
+    if (!value) {
+      Reject(
+          "%s: %s is not a number. Classes are numbered from 0; to read only some features, "
+          "name them: --map x=A,B",
+          name_, Quoted(row, column));
+    }
     const std::size_t mark = cell.find_first_of(".,");
     if (mark == std::string::npos) return *value;
     if (first_marked_.empty()) {
@@ -139,20 +154,27 @@ class CellReader {
   bool may_mark_thousands_ = true;
 };
 
-// A column without a name is an index, as pandas and R write one.
+// pandas and R write an index without a name, and pandas gives it this one when it reads it back.
+bool IsIndexColumn(const std::string& name) {
+  return name.empty() || name.starts_with("Unnamed: ");
+}
+
+// Those that are `wanted`, or else all but the label and any index.
 std::vector<std::size_t> FeatureColumns(const std::string& name, const Cells& header,
-                                        std::optional<std::size_t> label, const NameMap& names) {
+                                        std::optional<std::size_t> label, const Cells& wanted) {
   std::vector<std::size_t> columns;
-  if (const auto chosen = names.find("x"); chosen != names.end()) {
-    for (const std::string& wanted : Cells(absl::StrSplit(chosen->second, ','))) {
-      const std::optional<std::size_t> column = FindColumn(header, {wanted});
-      if (!column) Reject("--map: %s has no column \"%s\"", name, wanted);
-      columns.push_back(*column);
-    }
-    return columns;
-  }
+  std::multimap<std::string, std::size_t> unused;  // Several may have one name.
   for (std::size_t column = 0; column < header.size(); ++column) {
-    if (header[column].empty()) {
+    unused.emplace(absl::AsciiStrToLower(header[column]), column);
+  }
+  for (const std::string& each : wanted) {
+    const auto found = unused.lower_bound(absl::AsciiStrToLower(each));
+    Require(found != unused.end() && absl::EqualsIgnoreCase(found->first, each),
+            "%s has no column \"%s\"", name, each);
+    columns.push_back(unused.extract(found).mapped());
+  }
+  for (std::size_t column = 0; wanted.empty() && column < header.size(); ++column) {
+    if (IsIndexColumn(header[column])) {
       Warn(absl::StrFormat("%s: column %d has no name, and is left out", name, column + 1));
     } else if (column != label) {
       Require(!label || !absl::EqualsIgnoreCase(header[column], header[*label]),
@@ -163,6 +185,16 @@ std::vector<std::size_t> FeatureColumns(const std::string& name, const Cells& he
   return columns;
 }
 
+// In a sorted table, a column that only numbers the rows gives the label away.
+bool NumbersTheRows(const std::vector<float>& values, std::size_t width) {
+  constexpr std::size_t kRowsToSee = 20;
+  if (width == 0 || values.size() < kRowsToSee * width) return false;
+  for (std::size_t row = 1; row < kRowsToSee; ++row) {
+    if (values[row * width] != values[0] + static_cast<float>(row)) return false;
+  }
+  return true;
+}
+
 template <typename T>
 std::function<Array()> ReaderOf(const std::shared_ptr<std::vector<T>>& values, const Shape& shape) {
   return [array = Array{HostArray(values->data(), shape), values}] { return array; };
@@ -170,7 +202,7 @@ std::function<Array()> ReaderOf(const std::shared_ptr<std::vector<T>>& values, c
 
 }  // namespace
 
-Arrays OpenTable(const std::filesystem::path& path, const NameMap& names) {
+Arrays OpenTable(const std::filesystem::path& path, const NameMap& names, TableColumns& chosen) {
   const stepgraph::internal::InputFile file(path);
   const std::string& name = file.name();
   Require(file.size() <= kMostTableBytes,
@@ -180,10 +212,20 @@ Arrays OpenTable(const std::filesystem::path& path, const NameMap& names) {
   const std::string x = names.contains("x") ? names.at("x") : "x";
   const std::string y = names.contains("y") ? names.at("y") : "y";
   Require(x != y, "--map: the features and the labels of %s cannot both be \"%s\"", name, x);
-  const Cells labels = names.contains("y") ? Cells{y} : Cells{"label", "target", "y"};
+  if (names.contains("x") && chosen.features.empty()) chosen.features = absl::StrSplit(x, ',');
+  if (names.contains("y")) chosen.label = {y};
+  const Cells labels = chosen.label.empty() ? Cells{"label", "target", "y"} : chosen.label;
   const TableHeader header = FindHeader(name, text.content, labels);
   const std::optional<std::size_t> label = FindColumn(header.names, labels);
-  const std::vector<std::size_t> columns = FeatureColumns(name, header.names, label, names);
+  const bool takes_all = chosen.features.empty();
+  const std::vector<std::size_t> columns =
+      FeatureColumns(name, header.names, label, chosen.features);
+  if (!names.contains("x") && !takes_all &&
+      columns.size() + (label ? 1 : 0) < header.names.size()) {
+    Warn(name + ": the columns that training does not use are left out");
+  }
+  chosen = {{}, label ? Cells{header.names[*label]} : chosen.label};
+  for (const std::size_t column : columns) chosen.features.push_back(header.names[column]);
 
   const auto xs = std::make_shared<std::vector<float>>();
   const auto ys = std::make_shared<std::vector<double>>();
@@ -202,6 +244,12 @@ Arrays OpenTable(const std::filesystem::path& path, const NameMap& names) {
   });
   Require(samples > 0, "%s has no rows of numbers. %s", name, kWhatIsRead);
   reader.WarnOfThousands();
+  if (takes_all && NumbersTheRows(*xs, columns.size())) {
+    Warn(
+        absl::StrFormat("%s: column %d seems only to number the rows. To leave it out, name the "
+                        "features: --map x=A,B",
+                        name, columns[0] + 1));
+  }
   Arrays arrays = {{x, ReaderOf(xs, {samples, std::ssize(columns)})}};
   if (label) arrays[y] = ReaderOf(ys, {samples});
   return arrays;

@@ -7,6 +7,16 @@
 #include "stepgraph/internal/require.h"
 
 namespace stepgraph::cli {
+namespace {
+
+// No vocabulary reaches 2^18, so each wide token's upper half is tiny, while some lower one is not.
+bool HasWideTokens(const std::array<std::int32_t, 256>& start) {
+  const auto [least, most] = std::ranges::minmax(start);
+  return least >= 0 && most < (1 << 18) &&
+         std::ranges::count_if(start, [](int word) { return (word & 0xFFFF) > 3; }) >= 16;
+}
+
+}  // namespace
 
 Array ReadTokenFile(const std::filesystem::path& path) {
   // llm.c's header is 256 integers: one of these, a version, and the number of tokens.
@@ -16,6 +26,10 @@ Array ReadTokenFile(const std::filesystem::path& path) {
   std::array<std::int32_t, 256> header{};
   file.Read(0, header.data(), std::min<std::uint64_t>(file.size(), sizeof header));
   const bool has_header = header[0] == kShortTokens || header[0] == kLongTokens;
+  Require(has_header || !HasWideTokens(header),
+          "%s seems to hold tokens of 32 or 64 bits, and a .bin file without a header has 16. Save "
+          "them as .npy",
+          file.name());
   const DType dtype = header[0] == kLongTokens ? DType::kUInt32 : DType::kUInt16;
   const std::uint64_t start = has_header ? sizeof header : 0;
   const std::int64_t count = has_header ? header[2] : static_cast<std::int64_t>(file.size() / 2);

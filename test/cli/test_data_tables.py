@@ -69,6 +69,9 @@ class Tables(ProgramTest):
         self.assert_trains_alike(table([["a", "Kind", "y", "c"], *ROWS]), "--map", "y=kind")
         self.assert_trains_alike(table(ROWS), "--map", "y=2")
         self.assert_trains_alike(table(with_decimal_commas(ROWS), ";"), "--map", "y=2")
+        self.assert_trains_alike(
+            "# " + table([["y", "a", "b", "c"], *([r[1], r[0], *r[2:]] for r in ROWS)])
+        )
         self.assert_trains_alike(table([range(4), *ROWS]), "--map", "y=1")
         named = [["a", "y", "b", "c", "who"], *([*row, "text"] for row in ROWS)]
         self.assert_trains_alike(table(named), "--map", "x=a,b,c")
@@ -77,6 +80,9 @@ class Tables(ProgramTest):
         text = table([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))])
         self.assert_trains_alike(text)
         self.assertIn("column 1 has no name, and is left out", self.warnings(text))
+        self.assert_trains_alike("Unnamed: 0" + text)
+        numbered = table([["id", "a", "y"], *([i + 1, i % 5, 0] for i in range(20))])
+        self.assertIn("column 1 seems only to number the rows", self.warnings(numbered))
 
     def test_a_pipe(self):
         text = table([HEADER, *ROWS])
@@ -85,12 +91,27 @@ class Tables(ProgramTest):
     def test_a_folder_has_a_table_for_each_split(self):
         for name in ("iris_train.csv", "val.tsv", "notes.csv"):
             self.write(f"d/{name}", table([HEADER, *ROWS]).encode())
-        self.write("d/test.csv", b"a,b,c\n1,2,3\n")
+        self.write("d/test.csv", table(row[:1] + row[2:] for row in (HEADER, *ROWS)).encode())
         rows, report = self.train(*MODEL, "--data", "d")
         self.assertEqual([float(row["loss"]) for row in rows], self.expected)
         self.assertIn("validation_accuracy", report["metrics"])
         said = self.run_program("train", *MODEL, "--data", "d").stderr
         self.assertIn('left out: notes.csv, x_test. There is no "y_test"', said)
+
+    def test_the_tables_of_a_folder_are_matched_by_their_columns_names(self):
+        for name, order in (("train", 1), ("val", 1), ("test", -1)):
+            self.write(f"d/{name}.csv", table(row[::order] for row in (HEADER, *ROWS)).encode())
+        metrics = self.train(*MODEL, "--data", "d")[1]["metrics"]
+        self.assertEqual(metrics["test_loss"], metrics["validation_loss"])
+        self.write("d/test.csv", table([["a", "label", "b", "c"], *ROWS]).encode())
+        self.assert_refused(
+            ["train", *MODEL, "--data", "d"], 'test.csv has no column "width, in cm"'
+        )
+
+    def test_a_bad_first_row_is_not_taken_for_a_header(self):
+        path = self.write("table", table([[1, 0, "?", 2], *ROWS]).encode())
+        done = self.run_program("train", *MODEL, "--data", path, "--map", "y=2", status=2)
+        self.assertRegex(done.stderr, r"has no header(?s:.*)row 1, column 3 \(3\) is not a number")
 
     def test_a_bad_cell_is_named_by_its_row_and_column(self):
         for end in ("\n", "\r\n", "\r"):
@@ -117,6 +138,7 @@ class Tables(ProgramTest):
         self.assert_unusable("a,y\n1,2\n", "no such input", "--map", "z=a")
         self.assert_unusable("y,a,Y\n1,2,0\n", 'two columns named "Y"')
         self.assert_unusable("a,y\n", "no rows of numbers")
+        self.assert_unusable("1 2\n3 4\n", "no commas, semicolons or tabs")
         self.assert_unusable(",,\n\n", "no rows")
         self.assert_unusable("a,y\n1,0\n".encode("utf-16"), "save it as UTF-8")
         self.assert_unusable(b"\x1f\x8b\x08\0", "--data takes safetensors, .npy and .npz files")

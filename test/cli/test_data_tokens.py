@@ -36,11 +36,22 @@ class Tokens(ProgramTest):
             ("flat.npy", npy("<i2", [25], TOKENS)),
             ("transformers", safetensors({"input_ids": whole, "labels": whole})),
             ("alone", safetensors({"input_ids": whole})),
+            ("arrays/train.npy", npy("<i2", [25], TOKENS)),
             ("folder/tiny_train.bin", llm_c(20240520, 1, "H")),
         ]:
             self.assertEqual(self.run_on(name, data), expected, name)
         self.write("folder/tiny_val.bin", llm_c(20240520, 1, "H"))
         self.assertIn("validation_loss", self.train(*GPT, "--data", "folder")[1]["metrics"])
+
+    def test_targets_that_are_shifted_twice_or_not_at_all_get_a_warning(self):
+        for arrays, words in [
+            ({"x": rows(INPUTS), "labels": rows(INPUTS)}, "is its own token"),
+            ({"input_ids": rows(INPUTS, 12), "labels": rows(TARGETS, 12)}, "after the next"),
+            ({"input_ids": rows(INPUTS), "labels": rows(INPUTS)}, "^$"),
+            ({"input_ids": rows(INPUTS), "attention_mask": rows([1] * 24)}, "padding is learnt"),
+        ]:
+            flags = ["--data", self.write("data", safetensors(arrays)), "--set", "context=12"]
+            self.assertRegex(self.run_program("train", *GPT, *flags).stderr, words)
 
     def test_the_last_tokens_make_a_shorter_sample(self):
         padded = {"x": rows([*INPUTS[:6], 0, 0]), "y": rows([*TARGETS[:6], -100, -100])}
@@ -52,6 +63,7 @@ class Tokens(ProgramTest):
     def test_damage_is_explained(self):
         for data, workload, message in [
             (llm_c(20240520, 1, "H", count=26), GPT, "not 26 tokens of 16 bits and a header"),
+            (struct.pack("<25q", *TOKENS), GPT, "tokens of 32 or 64 bits"),
             (bytes(5), GPT, "is truncated, or no file of tokens"),
             (struct.pack("<3H", 1, 50256, 2), GPT, "token 50256"),
             (bytes(3074), ["mlp"], "--data takes safetensors"),

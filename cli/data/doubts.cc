@@ -1,4 +1,4 @@
-#include "scales.h"
+#include "doubts.h"
 
 #include <absl/strings/str_format.h>
 
@@ -7,6 +7,7 @@
 #include <span>
 
 #include "stepgraph/internal/elements.h"
+#include "stepgraph/ops/loss.h"
 
 namespace stepgraph::cli {
 namespace {
@@ -63,12 +64,43 @@ std::string DoubtAboutScale(const Column& trained, const Column& held_out) {
                                           : "");
 }
 
+// Whether, in the first samples, each target is the input that lies so far on.
+bool TargetsAreAhead(const Column& inputs, const Column& targets, std::int64_t by) {
+  std::int64_t compared = 0;
+  for (std::int64_t sample = 0; sample < std::min<std::int64_t>(inputs.samples(), 100); ++sample) {
+    const Column::Span from = inputs.Of(static_cast<std::size_t>(sample));
+    const Column::Span to = targets.Of(static_cast<std::size_t>(sample));
+    for (std::int64_t i = 0; i + by < from.length; ++i) {
+      const double target = ValueAt(targets, to.first + i);
+      if (target == kIgnoredLabel) continue;
+      if (target != ValueAt(inputs, from.first + i + by)) return false;
+      ++compared;
+    }
+  }
+  return compared >= 8;
+}
+
+std::string DoubtAboutShift(const Column& inputs, const Column& targets) {
+  const bool unshifted = TargetsAreAhead(inputs, targets, 0);
+  if (TargetsAreAhead(inputs, targets, 1) || !(unshifted || TargetsAreAhead(inputs, targets, 2))) {
+    return "";
+  }
+  return absl::StrFormat(
+      "each target in \"%s\" is %s, and not the next one. Only arrays named input_ids and labels "
+      "are "
+      "shifted by one",
+      targets.stored, unshifted ? "its own token" : "the token after the next");
+}
+
 }  // namespace
 
-std::vector<std::string> DoubtsAboutScales(const Dataset& dataset) {
+std::vector<std::string> DoubtsAbout(const Dataset& dataset) {
   std::vector<std::string> doubts;
   for (std::size_t i = 0; i < dataset.train.columns.size(); ++i) {
     const Column& trained = dataset.train.columns[i];
+    if (trained.filler == kIgnoredLabel) {
+      doubts.push_back(DoubtAboutShift(dataset.train.columns[i - 1], trained));
+    }
     if (!trained.is_features) continue;
     doubts.push_back(DoubtAboutValues(trained));
     for (const Split* split : {&dataset.validation, &dataset.test}) {
