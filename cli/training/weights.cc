@@ -37,32 +37,49 @@ std::set<fs::path> ShardsBeside(const fs::path& path) {
   return shards;
 }
 
-std::set<fs::path> ShardsInIndex(const fs::path& index) {
+// The files that hold a model, and the notes that an index has on them.
+struct WeightFiles {
+  std::set<fs::path> paths;
+  Metadata metadata;
+};
+
+WeightFiles ReadIndex(const fs::path& index) {
   const auto json = nlohmann::json::parse(LoadReport(index).json, nullptr, false);
-  Require(json.contains("weight_map") && json.at("weight_map").is_object(),
-          "%s is no index of shards: it has no weight_map", index.string());
-  std::set<fs::path> shards;
-  for (const auto& file : json.at("weight_map")) {
-    if (file.is_string()) shards.insert(index.parent_path() / file.get<std::string>());
-  }
-  return shards;
+  const auto texts = [&](const char* field) {
+    Metadata found;
+    if (!json.contains(field)) return found;
+    for (const auto& [name, value] : json.at(field).items()) {
+      if (value.is_string()) found[name] = value.get<std::string>();
+    }
+    return found;
+  };
+  WeightFiles files{{}, texts("metadata")};
+  for (const auto& [tensor, file] : texts("weight_map"))
+    files.paths.insert(index.parent_path() / file);
+  Require(!files.paths.empty(), "%s is no index of shards: it has no weight_map", index.string());
+  return files;
 }
 
-std::set<fs::path> FilesOfWeights(const fs::path& path) {
+WeightFiles FilesOfWeights(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) {
-    return path.extension() == ".json" ? ShardsInIndex(path) : ShardsBeside(path);
+    if (path.extension() == ".json") return ReadIndex(path);
+    const std::set<fs::path> shards = ShardsBeside(path);
+    const fs::path index = path.parent_path() / "model.safetensors.index.json";
+    const bool is_indexed = shards.size() > 1 && fs::exists(index, ignored);
+    return {shards, is_indexed ? ReadIndex(index).metadata : Metadata()};
   }
   std::set<fs::path> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) {
     const std::string name = entry.path().filename();
-    if (name.ends_with(".safetensors") && !name.starts_with('.')) found.insert(entry.path());
+    if (name.ends_with(".safetensors") && !name.starts_with('.') && !entry.is_directory(ignored)) {
+      found.insert(entry.path());
+    }
   }
-  if (found.contains(path / "model.safetensors")) return {path / "model.safetensors"};
   Require(!found.empty() && std::ranges::includes(ShardsBeside(*found.begin()), found),
           "%s has %d .safetensors files, and needs one, or the shards of one. Name the file itself",
           path.string(), found.size());
-  return ShardsBeside(*found.begin());
+  return FilesOfWeights(*found.begin());
 }
 
 // DistributedDataParallel and torch.compile each add a part to the names, at any depth.
@@ -79,25 +96,38 @@ struct Stored {
 };
 using StoredByName = std::map<std::string, Stored>;
 
-// The same tensors under the model's names: without wrappers, and without a start that all share,
-// such as Lightning's "model.".
-StoredByName Renamed(const StoredByName& stored, const State& model) {
-  const auto has = [](const StoredByName& tensors) {
-    return [&](const NamedArray& entry) { return tensors.contains(entry.name); };
+// The same tensors under the model's names: without wrappers, and without the start that all of the
+// model's share, such as Lightning's "model.". Those that lie outside that are left out.
+StoredByName Renamed(const std::string& path, const StoredByName& stored, const State& model) {
+  const auto has_all = [&](const StoredByName& tensors, const std::string& start) {
+    return std::ranges::all_of(model.arrays(), [&](const NamedArray& entry) {
+      return tensors.contains(start + entry.name);
+    });
   };
-  if (std::ranges::all_of(model.arrays(), has(stored))) return stored;
+  if (has_all(stored, "")) return stored;
   StoredByName plain;
   for (const auto& [name, tensor] : stored) plain.emplace(WithoutWrappers(name), tensor);
   if (plain.size() != stored.size()) return stored;
-  for (StoredByName tried = plain; !tried.empty();) {
-    if (std::ranges::any_of(model.arrays(), has(tried))) return tried;
-    const std::string start = tried.begin()->first.substr(0, tried.begin()->first.find('.') + 1);
-    if (start.empty() || !tried.rbegin()->first.starts_with(start)) break;
-    StoredByName shorter;
-    for (const auto& [name, tensor] : tried) shorter.emplace(name.substr(start.size()), tensor);
-    tried = std::move(shorter);
+  std::vector<std::string> starts;
+  const std::string& first = model.arrays().front().name;
+  for (const auto& [name, tensor] : plain) {
+    if (!name.ends_with('.' + first)) continue;
+    const std::string start = name.substr(0, name.size() - first.size());
+    if (has_all(plain, start)) starts.push_back(start);
   }
-  return plain;
+  if (starts.empty() || has_all(plain, "")) return plain;
+  Require(starts.size() == 1,
+          "%s has the model several times, under %s. Save the one that you want", path,
+          absl::StrJoin(starts, " and "));
+  StoredByName inside;
+  for (const auto& [name, tensor] : plain) {
+    if (name.starts_with(starts[0])) inside.emplace(name.substr(starts[0].size()), tensor);
+  }
+  if (inside.size() < plain.size()) {
+    Warn(
+        absl::StrFormat("%s: the tensors that are not under \"%s\" are left out", path, starts[0]));
+  }
+  return inside;
 }
 
 }  // namespace
@@ -105,7 +135,8 @@ StoredByName Renamed(const StoredByName& stored, const State& model) {
 void LoadWeights(const std::string& path, const Parameters& parameters) {
   std::deque<Safetensors> files;
   StoredByName stored;
-  for (const fs::path& part : FilesOfWeights(path)) {
+  auto [parts, notes] = FilesOfWeights(path);
+  for (const fs::path& part : parts) {
     if (part != path) RequireNotAnOutput("--init", part);
     const Safetensors& file = files.emplace_back(OpenWeights(part));
     if (!IsAsSaved(file)) Warn(part.string() + " is damaged, or was changed after it was saved");
@@ -113,13 +144,15 @@ void LoadWeights(const std::string& path, const Parameters& parameters) {
       if (!name.starts_with(kCheckpointPrefix)) stored[name] = {&file, name};
     }
     for (const auto& [name, dtype] : file.unsupported()) stored[name] = {&file, name};
-    // Of tied weights, safetensors keeps one, and notes under each other name which that is.
-    for (const auto& [name, kept] : file.metadata()) {
-      if (file.arrays().contains(kept)) stored.emplace(name, Stored{&file, kept, true});
-    }
+    notes.insert(file.metadata().begin(), file.metadata().end());
+  }
+  // Of tied weights only one is saved, and a note under each other name says which.
+  for (const auto& [name, kept] : notes) {
+    if (stored.contains(kept))
+      stored.emplace(name, Stored{stored[kept].file, stored[kept].name, true});
   }
   const State model = parameters.state();
-  stored = Renamed(stored, model);
+  stored = Renamed(path, stored, model);
   std::map<const Safetensors*, State> wanted;
   for (const auto& [name, array] : model.arrays()) {
     const auto found = stored.extract(name);

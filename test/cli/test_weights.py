@@ -18,13 +18,16 @@ class Weights(ProgramTest):
         expected = self.start_from(WEIGHTS)
         for start in ("module.", "_orig_mod.", "module._orig_mod.", "model.", "net.module.body."):
             self.assertEqual(self.start_from({start + k: v for k, v in WEIGHTS.items()}), expected)
+        beside = {"model." + k: v for k, v in WEIGHTS.items()} | {"loss.weight": ("F32", [], [1])}
+        self.assertEqual(self.start_from(beside), expected)
+        self.assertIn("left out", self.run_program("train", *MLP, "--init", "w").stderr)
         inner = {k.replace(".0.", ".0._orig_mod."): v for k, v in WEIGHTS.items()}
         self.assertEqual(self.start_from(inner), expected)
 
     def test_two_models_in_one_file_are_not_chosen_between(self):
         both = {start + k: v for k, v in WEIGHTS.items() for start in ("ema.", "model.")}
         self.assert_refused(
-            ["train", *MLP, "--init", self.write("w", safetensors(both))], "no tensor"
+            ["train", *MLP, "--init", self.write("w", safetensors(both))], "under ema. and model."
         )
 
     def test_tied_weights(self):
@@ -35,6 +38,11 @@ class Weights(ProgramTest):
         del weights["tokens.weight"]
         self.assertEqual(self.start_from(weights, {"tokens.weight": "head.weight"}, gpt), expected)
         self.assertIn("are trained apart", self.run_program("train", *gpt, "--init", "w").stderr)
+        self.write(SHARD.format(1), safetensors(weights))
+        self.write(SHARD.format(2), safetensors({}))
+        index = {"metadata": {"tokens.weight": "head.weight"}, "weight_map": {"a": "unread"}}
+        self.write("d/model.safetensors.index.json", json.dumps(index).encode())
+        self.assertEqual(self.losses(*gpt, "--init", "d"), expected)
 
     def test_shards_by_their_folder_their_index_or_any_one(self):
         shard_of = {name: SHARD.format(1 + (".0." in name)) for name in WEIGHTS}
