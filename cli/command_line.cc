@@ -2,6 +2,8 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 #include <fcntl.h>
+#include <malloc.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +12,7 @@
 #include <iostream>
 #include <limits>
 #include <new>
+#include <system_error>
 #include <type_traits>
 
 #include "stepgraph/internal/cli/commands.h"
@@ -304,6 +307,10 @@ Exit Run(int argc, const char* const* argv) {
 int Main(int argc, const char* const* argv) {
   // So that a write beyond `ulimit -f` fails with a message, as one to a full disk does.
   std::signal(SIGXFSZ, SIG_IGN);
+  // glibc would reserve 64 MiB for each thread's heap, and leave the libraries too little.
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    mallopt(M_ARENA_MAX, 1);
+  }
   // The next file to be opened would take a closed stream's number, and get its messages.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
@@ -321,6 +328,11 @@ int Main(int argc, const char* const* argv) {
     status = bad_input ? Exit::kBadInput : Exit::kFailure;
   } catch (const std::bad_alloc&) {
     Say("error: out of memory on the host: " + stepgraph::internal::MemoryLimitText());
+  } catch (const std::system_error& error) {
+    const bool is_thread = error.code() == std::errc::resource_unavailable_try_again;
+    Say(is_thread ? "error: cannot start a thread, for lack of memory or by ulimit -u: " +
+                        stepgraph::internal::MemoryLimitText()
+                  : std::string("error: ") + error.what());
   } catch (const std::exception& error) {
     Say(std::string("error: ") + error.what());
   }

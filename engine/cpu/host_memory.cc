@@ -29,6 +29,14 @@ std::byte* MapNothing(std::byte* wanted, std::size_t bytes) {
   return static_cast<std::byte*>(first);
 }
 
+// oneDNN crashes if it finds no memory for the kernels that it generates, as under `ulimit`.
+void RequireRoomToSpare(std::size_t bytes_taken) {
+  constexpr std::size_t kSpare = 64 << 20;
+  void* spare = mmap(nullptr, kSpare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (spare == MAP_FAILED) FailAllocation(bytes_taken + kSpare);
+  munmap(spare, kSpare);
+}
+
 class Mapping final : public internal::AddressRange {
  public:
   std::byte* base() const override { return addresses_.base(); }
@@ -38,6 +46,7 @@ class Mapping final : public internal::AddressRange {
     const std::size_t backed = RoundUp(bytes, bytes > kHugePage / 4 ? kHugePage : kStep);
     addresses_.Extend(backed);
     if (mprotect(base(), backed, PROT_READ | PROT_WRITE) != 0) FailAllocation(bytes);
+    RequireRoomToSpare(bytes);
     return backed;
   }
 
