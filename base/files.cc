@@ -18,7 +18,9 @@ namespace {
 std::string LastError() { return std::generic_category().message(errno); }
 
 // stdout or stderr, if it is already open on this file; otherwise null.
-std::FILE* StandardStream(const struct stat& file) {
+std::FILE* StandardStream(const std::filesystem::path& path) {
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0) return nullptr;
   for (std::FILE* stream : {stdout, stderr}) {
     struct stat open{};
     if (fstat(fileno(stream), &open) == 0 && open.st_dev == file.st_dev &&
@@ -63,6 +65,18 @@ std::filesystem::path FileBehind(std::filesystem::path path) {
   return path;
 }
 
+bool IsStream(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return StandardStream(path) != nullptr || std::filesystem::is_other(path, ignored);
+}
+
+std::FILE* OpenStream(const std::filesystem::path& path) {
+  std::FILE* stream = StandardStream(path);
+  if (stream == nullptr) return std::fopen(path.c_str(), "wbe");
+  std::fflush(stream);
+  return fdopen(dup(fileno(stream)), "wb");
+}
+
 InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) Reject("cannot read %s: %s", name_, LastError());
@@ -94,11 +108,8 @@ std::string InputFile::Read(std::uint64_t offset, std::uint64_t bytes) const {
 OutputFile::OutputFile(const std::filesystem::path& path) : name_(path.string()) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (std::FILE* stream = exists ? StandardStream(old) : nullptr) {
-    std::fflush(stream);
-    file_.reset(fdopen(dup(fileno(stream)), "wb"));
-  } else if (exists && !S_ISREG(old.st_mode)) {
-    file_.reset(std::fopen(path.c_str(), "wbe"));
+  if (IsStream(path) || (exists && S_ISDIR(old.st_mode))) {
+    file_.reset(OpenStream(path));
   } else if (!exists || access(path.c_str(), W_OK) == 0) {
     target_ = FileBehind(path);
     errno = ENOENT;

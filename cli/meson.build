@@ -18,6 +18,7 @@ cli_host = static_library(
   'commands/csv_log.cc',
   'commands/doctor.cc',
   'commands/graph.cc',
+  'commands/own_file.cc',
   'commands/progress.cc',
   'commands/run_keeper.cc',
   'commands/sweep.cc',

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "stepgraph/internal/cli/console.h"
-#include "stepgraph/internal/cli/output_files.h"
 #include "stepgraph/report/export.h"
 
 namespace stepgraph::cli {
@@ -25,11 +24,11 @@ namespace {
 
 CsvLog::CsvLog(std::string path, std::int64_t steps_done) : path_(std::move(path)) {
   if (path_.empty()) return;
-  file_.reset(std::fopen(path_.c_str(), "ae"));
+  const bool is_stream = stepgraph::internal::IsStream(path_);
+  file_.reset(is_stream ? stepgraph::internal::OpenStream(path_) : std::fopen(path_.c_str(), "ae"));
   if (!file_) FailToWrite(path_);
   std::int64_t kept = 0;
-  std::error_code ignored;
-  if (path_ != kStandardOutput && std::filesystem::is_regular_file(path_, ignored)) {
+  if (!is_stream) {
     const bool is_taken =
         flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     Require(!is_taken, "--csv: another job is writing %s", path_);
@@ -72,7 +71,7 @@ void CsvLog::Add(const StepRecord& record, double loss) {
 void CsvLog::Write(const std::string& text) {
   if (std::fputs(text.c_str(), file_.get()) != EOF && std::fflush(file_.get()) == 0) return;
   const auto broken = std::move(file_);
-  FailToWrite(path_);
+  if (errno != EPIPE) FailToWrite(path_);  // A closed pipe asks for a stop, by its signal.
 }
 
 }  // namespace stepgraph::cli

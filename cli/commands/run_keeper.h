@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <exception>
-#include <filesystem>
 #include <optional>
 #include <string>
 
+#include "own_file.h"
 #include "stepgraph/engine/function_ref.h"
 #include "stepgraph/internal/cli/trainer.h"
 
@@ -32,11 +32,9 @@ class RunKeeper {
 
  private:
   void Check();
-  void Save();
 
   const Trainer& trainer_;
-  std::string path_;
-  std::optional<std::filesystem::file_time_type> written_at_;  // Of the file, as we last saw it.
+  OwnFile checkpoint_;
   std::optional<std::int64_t> saved_step_;
   std::int64_t checked_step_;
   std::optional<std::int64_t> doubted_step_;

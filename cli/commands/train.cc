@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "csv_log.h"
+#include "own_file.h"
 #include "progress.h"
 #include "run_keeper.h"
 #include "stepgraph/internal/buckets.h"
@@ -70,7 +71,7 @@ void RunSteps(const Flags& flags, Trainer& trainer, RunKeeper* keeper) {
 // RunSteps, with each finished step added to the CSV file, the loss curve and the progress bar.
 void RunAndLog(const Flags& flags, Trainer& trainer, RunKeeper& keeper, RunInfo& run) {
   const std::int64_t first = trainer.next_step();
-  CsvLog csv(flags.csv, first);
+  CsvLog csv(first < trainer.total_steps() ? flags.csv : "", first);
   if (first >= trainer.total_steps()) {
     Warn(
         absl::StrFormat("the checkpoint is at step %d, so nothing is left of %d: --steps and "
@@ -99,7 +100,15 @@ void RunAndLog(const Flags& flags, Trainer& trainer, RunKeeper& keeper, RunInfo&
     }
   });
   const auto begin = std::chrono::steady_clock::now();
-  RunSteps(flags, trainer, &keeper);
+  try {
+    RunSteps(flags, trainer, &keeper);
+  } catch (const std::exception&) {
+    // Other ranks could not follow a rescue, and a first step has nothing to rescue.
+    if (trainer.ranks().count() > 1 || trainer.next_step() == first) throw;
+    keeper.Try([] { throw; });
+    keeper.Try([&] { trainer.step().Drain(); });
+    Say(absl::StrFormat("stopping after step %d, as the next one failed", trainer.next_step()));
+  }
   trainer.step().OnStep(nullptr);
   run.wall_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - begin).count();
   if (trainer.has_loss()) run.metrics["train_loss"] = progress.mean_loss();
@@ -143,6 +152,9 @@ std::string GatherOnFirstRank(const Flags& flags, Trainer& trainer, Summary& sum
 // Rank 0, or the only process. It alone writes files, evaluates the model and prints the report.
 Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
   RequireWritableOutputs(flags);
+  OwnFile json_file(flags.json);
+  OwnFile html_file(flags.html);
+  OwnFile trace_file(flags.trace);
   Trainer trainer(flags, 0, ranks);
   const Model& model = trainer.model();
   RunInfo run = trainer.Info();
@@ -156,16 +168,23 @@ Exit TrainOnFirstRank(const Flags& flags, const Ranks& ranks) {
                         flags.save.empty() ? "; nothing is saved without --save" : ""));
   }
   if (flags.skip_nonfinite) {
-    run.metrics["skipped_updates"] = static_cast<double>(trainer.SkippedUpdates());
+    keeper.Try(
+        [&] { run.metrics["skipped_updates"] = static_cast<double>(trainer.SkippedUpdates()); });
   }
   Summary summary = Summarize(trainer.step().ledger());
-  const std::string trace = GatherOnFirstRank(flags, trainer, summary, run);
+  std::string trace = GatherOnFirstRank(flags, trainer, summary, run);
   if (ranks.count() == 1) AddBucketAdvice(flags, summary);
   keeper.CheckAndSave();
-  if (finished && !keeper.diverged())
+  if (finished && !keeper.diverged()) {
     keeper.Try([&] { interrupted = !EvaluateInto(run, trainer); });
-  keeper.Try([&] { WriteReports(flags, {"the report", ToJson(summary, run)}); });
-  if (!flags.trace.empty()) keeper.Try([&] { WriteFile(flags.trace, trace); });
+  }
+  const SavedReport report{"the report", ToJson(summary, run)};
+  const auto write = [&](OwnFile& file, FunctionRef<std::string()> text) {
+    keeper.Try([&] { file.Write([&](const std::string& path) { WriteFile(path, text()); }); });
+  };
+  write(json_file, [&] { return report.json; });
+  write(html_file, [&] { return ToHtml(report); });
+  write(trace_file, [&] { return std::move(trace); });
   PrintOutcome(run, model, summary);
   keeper.ThrowFailure();
   if (ranks.count() > 1) ranks.impl()->AwaitFirst();

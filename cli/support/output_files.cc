@@ -20,7 +20,7 @@ struct FlagAndPath {
   std::string path;
 };
 
-bool IsStream(const std::string& path) {
+bool IsPipeOrDevice(const std::string& path) {
   std::error_code ignored;
   return fs::is_other(path, ignored);
 }
@@ -28,7 +28,8 @@ bool IsStream(const std::string& path) {
 bool SameFile(const std::string& a, const std::string& b) {
   std::error_code ignored;
   const auto resolved = [&](const std::string& path) {
-    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+    return fs::weakly_canonical(stepgraph::internal::FileBehind(fs::absolute(path, ignored)),
+                                ignored);
   };
   return fs::equivalent(a, b, ignored) || (!resolved(a).empty() && resolved(a) == resolved(b));
 }
@@ -74,7 +75,7 @@ void RequireWritableOutputs(const Flags& flags) {
                                     {"--dot", flags.dot}}) {
     // What a program reads there must not be mixed with the table.
     if (output.path == kStandardOutput) std::cout.rdbuf(std::cerr.rdbuf());
-    if (output.path.empty() || IsStream(output.path)) continue;
+    if (output.path.empty() || IsPipeOrDevice(output.path)) continue;
     for (const FlagAndPath& other : taken) {
       const bool newer_weights = output.flag == "--save" && other.flag != "--data";
       Require(other.path.empty() || newer_weights || !SameFile(output.path, other.path),

@@ -18,12 +18,16 @@ OUTPUTS = ["--save", "saved", "--save-every", 7, "--csv", "log.csv", "--json", "
 
 
 class Running(ProgramTest):
-    def start(self, *flags, rows=8, **options):
+    def start(self, *flags, rows=8, on_hangup=signal.SIG_DFL):
         """Returns once the log has so many rows."""
         log = self.folder / flags[flags.index("--csv") + 1]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = subprocess.Popen(
-            self.command("train", *flags), cwd=self.folder, **pipes, **options
+            self.command("train", *flags),
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, on_hangup),
         )
         self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
@@ -137,10 +141,7 @@ class Divergence(Running):
 @once
 class Files(Running):
     def test_a_signal_that_was_ignored_at_the_start_stops_nothing(self):
-        def as_nohup():
-            signal.signal(signal.SIGHUP, signal.SIG_IGN)
-
-        process = self.start(*MLP, "--steps", 2000, "--csv", "log.csv", preexec_fn=as_nohup)
+        process = self.start(*MLP, "--steps", 2000, "--csv", "log.csv", on_hangup=signal.SIG_IGN)
         process.send_signal(signal.SIGHUP)
         process.communicate()
         self.assertEqual((process.returncode, len(self.log())), (0, 2000))
@@ -165,6 +166,26 @@ class Files(Running):
         self.assertIn("so this one saves to c.2.st", first.communicate()[1])
         self.assertEqual((self.saved_step("c.st"), self.saved_step("c.2.st")), (3, len(self.log())))
 
+    def test_jobs_that_end_together_keep_their_files(self):
+        flags = [*MLP, "--steps", 10**9, "--save", "c.st", "--json", "r.json", "--csv"]
+        jobs = [self.start(*flags, f"{seed}.csv", "--seed", seed) for seed in (1, 2)]
+        for job in jobs:
+            job.terminate()
+        for job in jobs:
+            job.communicate()
+        seeds = [read_safetensors(path)[1]["stepgraph.seed"] for path in self.folder.glob("*.st")]
+        self.assertEqual((sorted(seeds), len(list(self.folder.glob("*.json")))), (["1", "2"], 2))
+
+    def test_one_report_that_fails_costs_no_other(self):
+        self.run_program("train", *MLP, "--json", "/dev/full", "--html", "page", status=3)
+        self.assertIn("<svg", (self.folder / "page").read_text())
+
+    def test_a_log_can_share_a_file_with_the_table(self):
+        with self.write("both", b"").open("w") as both:
+            command = self.command("train", *MLP, "--steps", 2, "--csv", "-")
+            subprocess.run(command, stdout=both, stderr=both, check=True)
+        self.assertRegex((self.folder / "both").read_text(), "^step,.*\n1,.*\n2,.*\nmlp, ")
+
     def test_a_log_of_an_earlier_release_goes_on_with_its_own_columns(self):
         self.run_program("train", *MLP, "--steps", 2, "--save", "saved")
         log = self.write("log.csv", b"step,batch,mode,loss\n1,32,a,1\n2,32,a,2\n3,32,a,3\n4,3")
@@ -184,6 +205,7 @@ class Files(Running):
         )
         os.utime(old, (0, 0))
         (self.folder / "link").symlink_to("big/saved")
+        self.assert_refused(["train", *MLP, "--save", "link", "--json", "big/saved"], "same file")
         self.run_program("train", *MLP, "--steps", 1, "--save", "link")
         self.assertEqual(sorted(old.parent.iterdir()), [new, old.with_name("saved")])
 
@@ -197,6 +219,24 @@ class Limits(ProgramTest):
         for gigabytes in (2, 4, 5, 7, 10, 25, 28, 48):
             limit = self.under(resource.RLIMIT_AS, gigabytes)
             self.run_program("train", "cnn", "--batch", 2, "--steps", 2, "--threads", 1, **limit)
+
+    def test_a_late_batch_that_does_not_fit_loses_no_earlier_step(self):
+        self.write("text", b"a short line\n" * 3 * 64 + (b"x" * 4000 + b"\n") * 64)
+        gpt = [
+            "gpt",
+            "--set",
+            "layers=0",
+            "--set",
+            "context=4096",
+            "--set",
+            "width=8",
+            "--set",
+            "vocab=4096",
+        ]
+        flags = [*gpt, "--batch", 64, "--data", "text", "--no-shuffle", "--threads", 1, *OUTPUTS]
+        done = self.run_program("train", *flags, status=3, **self.under(resource.RLIMIT_DATA, 2))
+        self.assertEqual(json.loads(done.stdout)["totals"]["steps"], 3)
+        self.assertIn(b'"stepgraph.step":"3"', (self.folder / "saved").read_bytes()[:9999])
 
     def test_running_out_names_the_limit(self):
         wide = ["train", "mlp", "--threads", 1, "--set", "hidden=1000000"]

@@ -21,6 +21,11 @@ std::shared_ptr<std::byte> AllocateForFile(std::uint64_t bytes, const std::strin
 // Follows symbolic links, also to a file that does not exist yet.
 std::filesystem::path FileBehind(std::filesystem::path path);
 
+// Whether it is a pipe, a device or where a standard stream goes, and so cannot be replaced.
+bool IsStream(const std::filesystem::path& path);
+// For writing to one of those, in turn with that standard stream. Null if it fails.
+std::FILE* OpenStream(const std::filesystem::path& path);
+
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
