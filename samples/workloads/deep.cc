@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "stepgraph/cli/workload.h"
+#include "stepgraph/engine/error.h"
 #include "stepgraph/ops.h"
 
 namespace {

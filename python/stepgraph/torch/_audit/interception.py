@@ -59,7 +59,7 @@ def waits_reported(device: torch.device, report: Callable[[], None]) -> Iterator
 
 @contextlib.contextmanager
 def waits_unreported() -> Iterator[None]:
-    mode = torch.cuda.is_initialized() and torch.cuda.get_sync_debug_mode()  # type: ignore[no-untyped-call]
+    mode = torch.cuda.is_initialized() and torch.cuda.get_sync_debug_mode()
     with contextlib.ExitStack() as stack:
         if mode:
             stack.callback(torch.cuda.set_sync_debug_mode, mode)
