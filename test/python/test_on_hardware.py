@@ -1,5 +1,6 @@
 """What the null device leaves out: cuDNN, fused attention, compiled kernels, other allocators."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -99,15 +100,23 @@ class Libraries(OnGpu):
         self.assert_equals_eager(loop, replays=12)
 
     def test_a_loader_whose_thread_pins_memory(self):
-        def loop(wrap):
+        def loop(wrap, shows_address):
             model = mlp(nn.Dropout())
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-            step = wrap(training_step(model, optimizer), model=model, optimizer=optimizer)
-            data = batches([*range(4, 12)] * 6, "cpu")
+            train = training_step(model, optimizer)
+
+            def step(x, y):
+                if shows_address:  # As for a kernel of one's own, which brings the streams' guard.
+                    x.data_ptr()
+                return train(x, y)
+
+            step = wrap(step, model=model, optimizer=optimizer)
+            data = batches([*range(4, 24)] * 6, "cpu")
             loader = torch.utils.data.DataLoader(data, None, num_workers=2, pin_memory=True)
             return [step(*(part.cuda(non_blocking=True) for part in batch)) for batch in loader]
 
-        self.assert_equals_eager(loop, replays=16)
+        for shows in (False, True):
+            self.assert_equals_eager(functools.partial(loop, shows_address=shows), replays=40)
 
     def test_under_pytorchs_profiler(self):
         loop = training(mlp, lambda model, x: model(x).square().mean(), noise(8, 6))

@@ -9,12 +9,13 @@ import types
 import unittest
 import warnings
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest import mock
 
 import stepgraph
 import torch
 from stepgraph.torch import check, graphed
+from stepgraph.torch._torch_compat import PINNING_MODULE
 from support import DEVICE, OnGpu, batches, marked_line, mlp, on_cuda, totals, training_step
 from torch.nn.utils import prune
 
@@ -89,6 +90,23 @@ class OtherStreams(OnGpu):
             self.assertEqual([y.item() for y in self.run_often(step)], [3] * 6)
         self.assertEqual(totals(step)["replays"], 3)
         self.assertIn("did not forbid the default stream", str(step.report()))
+
+    def test_a_loaders_thread_pins_no_batch_while_the_default_stream_is_guarded(self):
+        events, pinned = [], []
+
+        class Batch:
+            def pin_memory(self):
+                events.append("pinned")
+
+        def pin_during_the_capture():
+            if torch._C._cuda_isCurrentStreamCapturing():
+                pinned.append(other.submit(lambda: PINNING_MODULE.pin_memory(Batch())))
+                wait(pinned, timeout=0.1)
+                events.append("captured")
+
+        with another_thread() as other:
+            self.run_often(graphed(lambda x: (x.data_ptr(), pin_during_the_capture(), x + 1)[2]))
+        self.assertEqual(events, ["captured", "pinned"])
 
     def average_on_the_side(self, origin, **options):
         average, side = torch.zeros(1, device=DEVICE), torch.cuda.Stream()

@@ -17,6 +17,7 @@ from typing import Any
 import torch
 import torch.utils._device
 import torch.utils._pytree
+import torch.utils.data._utils.pin_memory
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -92,6 +93,8 @@ PLUMBING_MODULES = (
     *("torch._dynamo", "torch._compile", "torch._ops", "torch._library"),
     *("torch.overrides", "torch.utils._python_dispatch"),
 )
+# A DataLoader's thread looks up `pin_memory` here for each batch.
+PINNING_MODULE: Any = torch.utils.data._utils.pin_memory
 # Ops that take functions, which they may trace anew in each call.
 HIGHER_ORDER_MODULE = "torch._higher_order_ops"
 

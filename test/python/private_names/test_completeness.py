@@ -12,7 +12,7 @@ PACKAGE = Path(stepgraph.__file__).parent
 
 # Private names of Python's, JAX's and our own, which are read from another object or as strings.
 NOT_PYTORCHS = {
-    *("_getframe", "_CFuncPtr", "_fields", "_replace", "_py_warnings.py"),
+    *("_getframe", "_current_frames", "_CFuncPtr", "_fields", "_replace", "_py_warnings.py"),
     *("_cache", "_tracked", "_ambient", "_recipe", "_limits", "_circumstances"),
     *("_module", "_earlier", "_groups"),
     *("_leaves", "_node", "_as", "_notes"),

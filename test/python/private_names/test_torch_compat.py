@@ -7,6 +7,7 @@ import collections
 import contextlib
 import gc
 import importlib
+import inspect
 import sys
 import threading
 import traceback
@@ -60,6 +61,10 @@ def trained(kind, device="cpu", **options):
 
 
 class Tensors(Quiet):
+    def test_a_loaders_thread_looks_up_the_function_that_pins(self):
+        loop = inspect.getsource(compat.PINNING_MODULE._pin_memory_loop)
+        self.assertIn("data = pin_memory(data", loop)
+
     def test_the_modules_that_pass_calls_on(self):
         for name in (*compat.PLUMBING_MODULES, compat.HIGHER_ORDER_MODULE):
             self.assertEqual(importlib.import_module(name).__name__, name)

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from .._audit import source_location
 from .._audit.audit import Audit
 from . import shared_gpu
 from .memory import Pool
+from .pinning import pinning_paused
 from .recording import Recording
 from .shared_gpu import Gpu
 
@@ -54,12 +55,15 @@ def capture(
     guard.
     """
 
-    def guard() -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def guard() -> Iterator[None]:
         # The guard makes other threads' uploads fail, which only foreign kernels justify.
         if audit.calls_foreign_code or threading.active_count() == 1:
-            return shared_gpu.default_stream_guard(unguarded)
-        unguarded("other threads were running")
-        return contextlib.nullcontext()
+            with pinning_paused(), shared_gpu.default_stream_guard(unguarded):
+                yield
+        else:
+            unguarded("other threads were running")
+            yield
 
     with contextlib.ExitStack() as paused:
         if gc.isenabled():  # Collecting an old graph would break the capture.
