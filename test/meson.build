@@ -82,8 +82,8 @@ unit_tests = executable(
 test('unit', unit_tests, protocol: 'gtest', suite: 'host', timeout: 600)
 
 test(
-  'generated data',
-  executable('generated-data-test', 'cli/generated_data_test.cc', dependencies: [gtest_dep, cli_internal_dep, cli_dep], link_language: 'cpp', override_options: quickly),
+  'providers',
+  executable('provider-test', 'cli/provider_test.cc', dependencies: [gtest_dep, cli_internal_dep, cli_dep], link_language: 'cpp', override_options: quickly),
   protocol: 'gtest',
   suite: 'host',
 )

@@ -1,3 +1,4 @@
+#include <absl/strings/match.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
@@ -132,12 +133,13 @@ class FileProvider final : public Provider {
       return;
     }
     Open();
-    // Without targets, or with Transformers' names, each token's target is the next one.
+    // Without targets, or under Transformers' names, each token's target is the next one. A
+    // workload that asks for "labels" itself gets them as they are.
     const bool has_targets = names_.Find(targets, Part::kTrain).has_value();
-    const std::int64_t shift =
-        !has_targets || (names_.IsCalled(inputs, "input_ids") && names_.IsCalled(targets, "labels"))
-            ? 1
-            : 0;
+    const bool of_transformers = names_.IsCalled(inputs, "input_ids") &&
+                                 names_.IsCalled(targets, "labels") &&
+                                 !absl::EqualsIgnoreCase(targets, "labels");
+    const std::int64_t shift = !has_targets || of_transformers ? 1 : 0;
     const auto add = [&](const std::string& name, bool is_target) {
       const std::int64_t filler = is_target ? kIgnoredLabel : 0;
       const bool is_checked = is_target && !has_targets;
