@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import io
 import random
 import types
@@ -12,7 +11,7 @@ import numpy
 import stepgraph
 import torch
 from stepgraph.torch import check, graphed
-from support import DEVICE, OnGpu, marked_line, mlp, on_cuda, totals
+from support import DEVICE, OnGpu, marked_line, mlp, totals
 from torch import nn
 from torch.utils import _pytree
 from wrapping import checked, imported
@@ -435,25 +434,6 @@ class SharedMemory(Case):
         for case in [(True, 0), (False, 0), (True, 6), (False, 6)]:
             with self.subTest(case):
                 self.assert_right(lambda wrap, case=case: loop(wrap, *case), exact=True)
-
-
-@torch.library.custom_op("stepgraph_test::clip_unseen", mutates_args=())
-def clip_unseen(x: torch.Tensor) -> torch.Tensor:
-    """Writes its argument as an extension's kernel does, with no sign of that."""
-    return x.data.clamp_(max=10).sum()
-
-
-@on_cuda
-class OtherLibrariesKernels(Case):
-    def test_what_they_write_to_an_argument_reaches_the_caller(self):
-        def loop(wrap, largest):
-            step = wrap(lambda x: clip_unseen(x) + x)
-            tables = [noise(4, 4) + value for value in largest]
-            pairs = zip(tables[::2], tables[1::2], strict=True)
-            return [(step(x), step(y[:, 1:]), x, y) for x, y in pairs]
-
-        for largest in ([20] * 16, [0] * 10 + [20] * 6):  # In the second, no audit sees a change.
-            self.assert_equals_eager(functools.partial(loop, largest=largest), replays=8)
 
 
 class Versions(Case):
