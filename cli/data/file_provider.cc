@@ -142,14 +142,14 @@ class FileProvider final : public Provider {
     const std::int64_t shift = !has_targets || of_transformers ? 1 : 0;
     const auto add = [&](const std::string& name, bool is_target) {
       const std::int64_t filler = is_target ? kIgnoredLabel : 0;
-      const bool is_checked = is_target && !has_targets;
+      const bool reuses_inputs = is_target && !has_targets;
       const auto make = [&](const std::string& stored, const Array& array) {
         const Shape& shape = array.view.shape;
         Require(shape.rank() == 1 || (shape.rank() == 2 && shape[1] - shift <= context),
                 "%s: \"%s\" is %s, and must be flat, or [samples, length] with a length of at most "
                 "the context, %d",
                 path_, stored, shape.ToString(), context);
-        if (!is_checked) RequireTokens(stored, array, vocabulary, filler);
+        if (!reuses_inputs) RequireTokens(stored, array, vocabulary, filler);
         Column column{name, array, {context}, DType::kInt64};
         column.filler = filler;
         if (shape.rank() == 1 || shift > 0) {
@@ -158,20 +158,13 @@ class FileProvider final : public Provider {
         }
         return column;
       };
-      Add(is_checked ? inputs : name, make);
+      Add(reuses_inputs ? inputs : name, make);
     };
     add(inputs, false);
     add(targets, true);
     if (!has_targets && arrays_.contains("attention_mask")) {
       why_left_out_.emplace_back(
           "So padding is learnt too, unless there are labels with -100 there");
-    }
-    for (const Split* split : {&dataset.train, &dataset.validation, &dataset.test}) {
-      if (split->columns.empty()) continue;
-      const Shape& shape = split->columns.rbegin()[1].array.view.shape;
-      Require(split->columns.back().array.view.shape == shape,
-              "%s: \"%s\" needs a target for each token of \"%s\", which is %s", path_, targets,
-              inputs, shape.ToString());
     }
   }
 
@@ -284,6 +277,12 @@ class FileProvider final : public Provider {
     }
     Column column = make(stored, array);
     column.stored = stored;
+    if (column.filler == kIgnoredLabel) {  // The targets of the tokens just before them.
+      const Column& tokens = split.columns.back();
+      Require(array.view.shape == tokens.array.view.shape,
+              "%s: \"%s\" needs a target for each token of \"%s\", which is %s", path_, stored,
+              tokens.stored, tokens.array.view.shape.ToString());
+    }
     return split.columns.emplace_back(std::move(column)).sample;
   }
 

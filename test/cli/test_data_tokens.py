@@ -53,6 +53,14 @@ class Tokens(ProgramTest):
             flags = ["--data", self.write("data", safetensors(arrays)), "--set", "context=12"]
             self.assertRegex(self.run_program("train", *GPT, *flags).stderr, words)
 
+    def test_a_target_is_needed_for_each_token_but_training_needs_no_validation_set(self):
+        x, short = rows(INPUTS), rows(TARGETS[:18], 3)
+        flags = ["train", *GPT, "--data", "data"]
+        self.write("data", safetensors({"x": x, "y": short}))
+        self.assert_refused(flags, '"y" needs a target for each token of "x"')
+        self.write("data", safetensors({"x": x, "y": rows(TARGETS), "x_val": x, "y_val": short}))
+        self.assertIn("left out: x_val, y_val", self.run_program(*flags).stderr)
+
     def test_the_last_tokens_make_a_shorter_sample(self):
         padded = {"x": rows([*INPUTS[:6], 0, 0]), "y": rows([*TARGETS[:6], -100, -100])}
         self.assertEqual(
