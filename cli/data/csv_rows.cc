@@ -11,6 +11,8 @@
 namespace stepgraph::cli {
 namespace {
 
+// Not strict, as a title may have a quote in it, such as for inches.
+constexpr unsigned char kOptions = CSV_REPALL_NL | CSV_APPEND_NULL;
 constexpr std::size_t kChunkBytes = 64 << 10;
 constexpr std::size_t kMostColumns = 1 << 20;
 
@@ -36,14 +38,15 @@ struct FoundRows {
 
 }  // namespace
 
-void ForEachRow(const std::string& name, std::string_view text, char delimiter,
-                FunctionRef<bool(const TableRow&)> visit) {
+std::optional<std::int64_t> ForEachRow(const std::string& name, std::string_view text,
+                                       char delimiter, FunctionRef<bool(const TableRow&)> visit) {
   csv_parser parser{};
-  csv_init(&parser, CSV_REPALL_NL | CSV_APPEND_NULL);
+  csv_init(&parser, kOptions);
   const absl::Cleanup release = [&] { csv_free(&parser); };
   csv_set_delim(&parser, static_cast<unsigned char>(delimiter));
   csv_set_blk_size(&parser, kChunkBytes);
   FoundRows rows;
+  std::optional<std::int64_t> unclosed;
   for (bool is_last = false; !is_last; rows.finished.clear()) {
     const std::string_view chunk = text.substr(0, kChunkBytes);
     text.remove_prefix(chunk.size());
@@ -52,13 +55,19 @@ void ForEachRow(const std::string& name, std::string_view text, char delimiter,
                   &rows) != chunk.size()) {
       throw std::bad_alloc();
     }
-    if (is_last) csv_fini(&parser, FoundRows::EndCell, FoundRows::EndRow, &rows);
+    if (is_last) {
+      csv_set_opts(&parser, kOptions | CSV_STRICT | CSV_STRICT_FINI);
+      if (csv_fini(&parser, FoundRows::EndCell, FoundRows::EndRow, &rows) != 0) {
+        unclosed = rows.open.number;
+      }
+    }
     Require(rows.open.cells.size() <= kMostColumns, "%s: row %d has over %d columns", name,
             rows.open.number, kMostColumns);
     for (const TableRow& row : rows.finished) {
-      if (!visit(row)) return;
+      if (!visit(row)) return std::nullopt;
     }
   }
+  return unclosed;
 }
 
 }  // namespace stepgraph::cli

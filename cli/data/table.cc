@@ -62,7 +62,7 @@ TableHeader FindHeader(const std::string& name, std::string_view text, const Cel
       found.push_back(row);
       return found.size() < kRowsToSearch;
     });
-    Require(!found.empty(), "%s has no rows", name);
+    if (found.empty()) continue;
     for (TableRow& row : found) {  // numpy.savetxt begins a header so.
       if (row.cells[0].starts_with("# ")) row.cells[0].erase(0, 2);
     }
@@ -76,6 +76,7 @@ TableHeader FindHeader(const std::string& name, std::string_view text, const Cel
       rows = std::move(found);
     }
   }
+  Require(!rows.empty(), "%s has no rows, or its first has a quote that is never closed", name);
   const auto wide = std::ranges::find_if(rows, is_wide);
   TableRow& first = wide != rows.end() ? *wide : rows.front();
   Require(wide != rows.end() || !absl::StrContains(rows.back().cells[0], ' '),
@@ -87,6 +88,10 @@ TableHeader FindHeader(const std::string& name, std::string_view text, const Cel
   const auto numbers =
       std::ranges::count_if(first.cells, [](auto& cell) { return NumberIn(cell).has_value(); });
   if (counts || first.cells[0].empty() || 2 * numbers <= std::ssize(first.cells)) {
+    if (numbers > 0) {
+      Say(absl::StrFormat("%s: row %d has numbers, and is taken for the header", name,
+                          first.number));
+    }
     return {delimiter, first.number + 1, first.cells};
   }
   Say(absl::StrFormat("%s has no header: row %d is a sample, and the columns are called 1 to %d",
@@ -233,7 +238,7 @@ Arrays OpenTable(const std::filesystem::path& path, const NameMap& names, TableC
   xs->reserve(std::min(lines * columns.size(), text.content.size() / 2));
   CellReader reader(name, header);
   std::int64_t samples = 0;
-  ForEachRow(name, text.content, header.delimiter, [&](const TableRow& row) {
+  const auto take = [&](const TableRow& row) {
     if (row.number < header.first_row) return true;
     Require(row.cells.size() <= header.names.size(), "%s: row %d has %d columns, and the first %d",
             name, row.number, row.cells.size(), header.names.size());
@@ -241,7 +246,10 @@ Arrays OpenTable(const std::filesystem::path& path, const NameMap& names, TableC
     if (label) ys->push_back(reader.Read(row, *label));
     ++samples;
     return true;
-  });
+  };
+  if (const auto unclosed = ForEachRow(name, text.content, header.delimiter, take)) {
+    Reject("%s: row %d has a quote that is never closed", name, *unclosed);
+  }
   Require(samples > 0, "%s has no rows of numbers. %s", name, kWhatIsRead);
   reader.WarnOfThousands();
   if (takes_all && NumbersTheRows(*xs, columns.size())) {

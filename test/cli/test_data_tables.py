@@ -113,6 +113,18 @@ class Tables(ProgramTest):
         done = self.run_program("train", *MODEL, "--data", path, "--map", "y=2", status=2)
         self.assertRegex(done.stderr, r"has no header(?s:.*)row 1, column 3 \(3\) is not a number")
 
+    def test_a_doubtful_header_is_mentioned(self):
+        for first in ("?,0", ",5,0"):
+            path = self.write("table", (first + "\n1" + ",1" * first.count(",")).encode())
+            done = self.run_program("train", "rollout", "--set", "horizon=1", "--data", path)
+            self.assertIn("row 1 has numbers, and is taken for the header", done.stderr)
+
+    def test_a_quote_that_is_never_closed_swallows_no_rows(self):
+        message = "row 3 has a quote that is never closed"
+        self.assert_unusable('a,y\n1,0\n"2,0\n3,0\n', message)
+        self.assert_unusable('a,y,b\n1,0,x\n2,0,"x\n3,0,x\n', message, "--map", "x=a")
+        self.assert_trains_alike('Pipes of 5" and more\n' + table([HEADER, *ROWS]))
+
     def test_a_bad_cell_is_named_by_its_row_and_column(self):
         for end in ("\n", "\r\n", "\r"):
             start = end.join(["A title", "", "a,y,b", "1,0,2", "", ""])
@@ -123,7 +135,7 @@ class Tables(ProgramTest):
                 ("1,cat,2", '"cat" in row 6, column 2 (y) is not a number'),
             ]:
                 self.assert_unusable(start + row, message)
-        for cell in ("nan", "1e99", "3 kg", '"1,234.5"', '"unclosed'):
+        for cell in ("nan", "1e99", "3 kg", '"1,234.5"'):
             self.assert_unusable(f"a,y\n{cell},0\n", "row 2, column 1 (a) is not a number")
         self.assert_unusable("a,y\n1,0,5\n", "row 2 has 3 columns, and the first 2")
 
