@@ -28,10 +28,10 @@ class Buckets:
         self, sizes: Iterable[int], /, **arguments: "tuple[int | tuple[int, ...], float | Buckets]"
     ) -> None:
         try:
-            self.sizes = sorted(set(map(operator.index, sizes)))
+            self._sizes = sorted(set(map(operator.index, sizes)))
         except TypeError:
-            self.sizes = []
-        if not self.sizes or self.sizes[0] < 1:
+            self._sizes = []
+        if not self._sizes or self._sizes[0] < 1:
             raise Error(f"the sizes of Buckets are {sizes!r}, and must be whole numbers from 1")
         if not arguments:
             raise Error(f"Buckets names no argument. {_FORM}")
@@ -41,11 +41,11 @@ class Buckets:
             whole = dims and all(type(dim) is int for dim in dims)
             if not whole or not isinstance(fill, numbers.Real | Buckets):
                 raise Error(f"Buckets was given {name}={given!r}. {_FORM}")
-        self.arguments = arguments
+        self._arguments = arguments
 
     def __repr__(self) -> str:
-        arguments = (f"{name}={given!r}" for name, given in self.arguments.items())
-        return f"Buckets({self.sizes}, {', '.join(arguments)})"
+        arguments = (f"{name}={given!r}" for name, given in self._arguments.items())
+        return f"Buckets({self._sizes}, {', '.join(arguments)})"
 
 
 class Padded(NamedTuple):
@@ -74,8 +74,8 @@ class Groups:
         for group in self._groups:
             if not isinstance(group, Buckets):
                 raise Error(f"buckets= takes a Buckets or a list of them, and not {given!r}")
-        self.sizes: list[list[int]] = [group.sizes for group in self._groups]
-        self.arguments: list[dict[str, Any]] = [group.arguments for group in self._groups]
+        self.sizes: list[list[int]] = [group._sizes for group in self._groups]
+        self.arguments: list[dict[str, Any]] = [group._arguments for group in self._groups]
         fills = [fill for each in self.arguments for _, fill in each.values()]
         if any(isinstance(fill, Buckets) and fill not in self._groups for fill in fills):
             raise Error("a fill is a Buckets that is not in buckets=")
