@@ -90,7 +90,7 @@ Updater::Outcome Updater::Use(Policy::Entry& entry, Recording recording, bool co
       stage.reset();
       stage.emplace(life_.timer, Phase::kAudit);
       const std::vector<Node> now = ReadNodes(compiled.graph);
-      NoteChanges(compiled.account->update, form->first, now);
+      NoteChanges(compiled.account->details.update, form->first, now);
       compiled.host_sources = FindHostSources(stream_.device().impl(), now);
       policy_.Audited(entry);
     }
@@ -109,7 +109,7 @@ Updater::Outcome Updater::Use(Policy::Entry& entry, Recording recording, bool co
            "the cache is strict, and no graph of {%s} can be patched, as %s. Prepare this call too",
            entry.key().ToString(), why_missed);
     }
-    NoteChange(latest.compiled->account->update, "the form", why_missed);
+    NoteChange(latest.compiled->account->details.update, "the form", why_missed);
     if (!ahead && ++forms->misses_in_a_row >= kMostMissesInARow) {
       obstacle = absl::StrFormat("%d calls in a row each needed a new graph. In the last, %s",
                                  kMostMissesInARow, why_missed);

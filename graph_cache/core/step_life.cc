@@ -16,7 +16,7 @@ StepLife::StepLife(const DeviceInfo& device, const Options& options, AuditOrder 
           [this] { return timer.steps() + 1; },
           [this](const Key& key) {
             const LedgerWriter::Account account = writer.Open(key);
-            return account->race.emplace(RaceOf(*account));
+            return account->details.race.emplace(RaceOf(*account));
           }),
       timer(timeline, options, writer),
       timeline_(timeline),

@@ -24,16 +24,16 @@ class HostWaits {
   // `launched` is null after an eager step.
   void AfterStep(StepMode mode, const Compiled* launched, KeyStats& stats) {
     if (launched != nullptr && launched->copies_pageable) {
-      stats.waits_for_host_memory = true;
+      stats.details.waits_for_host_memory = true;
       timer_.AwaitLatest();
     } else if (updates_ && launched != nullptr) {
       // A callback before every read may itself be waiting for what this thread does next.
       const std::vector<HostSource>& sources = launched->host_sources;
       wait_before_next_ = !sources.empty() && !sources.front().after_callback;
-      stats.waits_for_host_memory |= wait_before_next_;
+      stats.details.waits_for_host_memory |= wait_before_next_;
     } else if (updates_) {
       // What an eager step reads is known only from its key's graphs.
-      wait_before_next_ = mode == StepMode::kWarmup || stats.waits_for_host_memory;
+      wait_before_next_ = mode == StepMode::kWarmup || stats.details.waits_for_host_memory;
     }
   }
 

@@ -119,7 +119,7 @@ void KernelMeter::Stop() {
 }
 
 void KernelMeter::Add(const Timed& timed, const TimedLaunch& launch) {
-  KernelTimes& times = timed.account->kernel_times;
+  KernelTimes& times = timed.account->details.kernel_times;
   if (!IsWhole(launch, timed.nodes)) {
     ++times.left_out;
     return;

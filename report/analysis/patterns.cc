@@ -116,8 +116,12 @@ std::string DescribeStalls(const Stalls& all, Cause cause, double wall_us) {
 
 }  // namespace
 
-std::optional<Drift> DriftOfExecute(const Timings& timings) { return DriftOf(timings.course, 0); }
-std::optional<Drift> DriftOfStep(const Timings& timings) { return DriftOf(timings.course, 1); }
+std::optional<Drift> DriftOfExecute(const Timings& timings) {
+  return DriftOf(timings.details.course, 0);
+}
+std::optional<Drift> DriftOfStep(const Timings& timings) {
+  return DriftOf(timings.details.course, 1);
+}
 
 std::vector<std::string> DescribePatterns(const Summary& summary) {
   const double wall_us = summary.details.wall.total();
@@ -127,7 +131,7 @@ std::vector<std::string> DescribePatterns(const Summary& summary) {
     sentences.push_back(DescribeStalls(summary.details.stalls[i], static_cast<Cause>(i), wall_us));
   }
   for (const KeySummary& key : summary.keys) {
-    if (key.stats.wall.total() < kShareThatMatters * wall_us) continue;
+    if (key.stats.details.wall.total() < kShareThatMatters * wall_us) continue;
     sentences.push_back(DescribeDrift(key, /*name_key=*/summary.keys.size() > 1));
   }
   std::erase(sentences, "");

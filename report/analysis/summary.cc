@@ -82,7 +82,8 @@ std::string DescribeKernelTimes(const Summary& summary) {
   const auto setting = run.settings.find("time_kernels");
   if (setting == run.settings.end() || setting->second != "yes") return "";
   if (std::ranges::all_of(summary.keys, [](const KeySummary& key) {
-        return key.stats.kernel_times.replays + key.stats.kernel_times.left_out == 0;
+        return key.stats.details.kernel_times.replays + key.stats.details.kernel_times.left_out ==
+               0;
       })) {
     return "No times of kernels: they are taken in replays, and none was timed.";
   }
@@ -161,7 +162,7 @@ Summary Summarize(const Ledger& ledger) {
     summary.notes.push_back(absl::StrFormat("The cache dropped %s; STEPGRAPH_LOG=1 says why.",
                                             Counted(summary.totals.evictions, "graph")));
   }
-  if (ledger.audit() == Audit::kOnce) NoteGraphComparedOnce(summary);
+  if (ledger.details().audit == Audit::kOnce) NoteGraphComparedOnce(summary);
   return summary;
 }
 

@@ -42,9 +42,9 @@ Json BurstsJson(KeyStats stats, bool host_timed) {
   using internal::Cause;
   for (const Cause cause :
        {Cause::kWarmup, Cause::kCapture, Cause::kYourCode, Cause::kWaiting, Cause::kOtherWork}) {
-    stats.wall[cause] = 0;
+    stats.details.wall[cause] = 0;
   }
-  stats.graph.course = stats.eager.course = {};
+  stats.graph.details.course = stats.eager.details.course = {};
   return internal::ShapeJson(internal::Judge(stats, {.details = {.host_timed = host_timed}}));
 }
 

@@ -15,8 +15,8 @@ std::string WhatAReplayWouldSave(const KeyStats& stats) {
   const Distribution& update = stats.graph.us[Phase::kUpdate];
   const std::string host =
       absl::StrFormat("A true replay would save the host %s a step", DurationText(update.median()));
-  const double wall_us = stats.wall.total();
-  const double waited_us = stats.wall[Cause::kUpdating];
+  const double wall_us = stats.details.wall.total();
+  const double waited_us = stats.details.wall[Cause::kUpdating];
   if (wall_us == 0) return host + ".";
   if (waited_us == 0) return host + ", but no wall time, as the device never waited for an update.";
   return absl::StrFormat(
@@ -25,11 +25,11 @@ std::string WhatAReplayWouldSave(const KeyStats& stats) {
 }
 
 std::string WhatStandsInTheWay(const KeyStats& stats) {
-  const UpdateNeeds& needs = stats.update;
+  const UpdateNeeds& needs = stats.details.update;
   std::vector<std::string> changes;
   changes.reserve(needs.changes.size() + 1);
   for (const auto& [place, text] : needs.changes) changes.push_back(text);
-  if (stats.waits_for_host_memory) {
+  if (stats.details.waits_for_host_memory) {
     changes.emplace_back(
         "its use of the host's memory, which a replay's body would not fill, and "
         "which must not change while a replay is in flight");
@@ -45,7 +45,7 @@ std::string WhatStandsInTheWay(const KeyStats& stats) {
 
 std::string DescribeUpdates(const KeyStats& stats) {
   const std::uint64_t updates = stats.graph.us[Phase::kUpdate].count();
-  if (updates == 0 && stats.waits_for_host_memory) {
+  if (updates == 0 && stats.details.waits_for_host_memory) {
     return absl::StrFormat(
         "Each launch of {%s} is waited for, as it uses the host's memory. Move those copies out "
         "of the body.",

@@ -126,7 +126,7 @@ std::string Remedy(Cause cause, const Subject& subject, const Summary& run) {
       return "Speed up what runs there, such as a loader, logging or a save, or move it to another "
              "thread";
     case Cause::kWaiting:
-      if (subject.busiest->waits_for_host_memory) {
+      if (subject.busiest->details.waits_for_host_memory) {
         return "The cache waits for each step, as it uses the host's memory. Move those copies out "
                "of the body";
       }
@@ -194,10 +194,11 @@ std::pair<Verdict, std::string> FindLimit(const Subject& subject, const Summary&
 }
 
 void Include(Subject& subject, const KeyStats& stats) {
-  subject.wall += stats.wall;
+  subject.wall += stats.details.wall;
   subject.warmups += stats.eager_steps - stats.eager.steps;
   subject.warm_steps += stats.graph.steps + stats.eager.steps;
-  if (subject.busiest == nullptr || stats.wall.total() > subject.busiest->wall.total()) {
+  if (subject.busiest == nullptr ||
+      stats.details.wall.total() > subject.busiest->details.wall.total()) {
     subject.busiest = &stats;
   }
 }
@@ -207,7 +208,7 @@ std::optional<double> BreakEvenOf(const KeyStats& stats) {
       stats.eager.us[Phase::kExecute].count() < kFewestForBreakEven) {
     return std::nullopt;
   }
-  const Race race = stats.race.value_or(RaceOf(stats));
+  const Race race = stats.details.race.value_or(RaceOf(stats));
   return BreakEven((stats.setup_us[Phase::kCapture] + stats.setup_us[Phase::kAudit]) /
                        static_cast<double>(stats.captures),
                    race.eager_us - race.graph_us);

@@ -27,7 +27,7 @@ void AddTimings(Json& json, const Timings& timings) {
   for (const Phase phase : kPhases) {
     if (phase < Phase::kWait) continue;
     Json& statistics = json[FieldName(phase)] = Statistics(timings.us[phase]);
-    if (const double us = timings.estimated_us[phase]; us > 0) {
+    if (const double us = timings.details.estimated_us[phase]; us > 0) {
       statistics["estimated_total"] = timings.us[phase].total() + us;
     }
   }
@@ -54,8 +54,8 @@ Json BreakEvenJson(const KeySummary& key) {
 Json UpdateJson(const KeyStats& stats) {
   if (stats.graph.us[Phase::kUpdate].count() == 0) return nullptr;
   Json changes = Json::array();
-  for (const auto& [place, text] : stats.update.changes) changes.push_back(text);
-  return {{"compared", stats.update.compared}, {"changes", changes}};
+  for (const auto& [place, text] : stats.details.update.changes) changes.push_back(text);
+  return {{"compared", stats.details.update.compared}, {"changes", changes}};
 }
 
 Json TotalsJson(const Ledger::Totals& totals) {
@@ -98,17 +98,17 @@ Json internal::ShapeJson(const KeySummary& key) {
                {"nodes", stats.nodes},
                {"graph_bytes", stats.nodes > 0 ? Json(stats.graph_bytes) : Json()},
                {"kernels", stats.kernels},
-               {"kernel_times", KernelTimesJson(stats.kernel_times)},
+               {"kernel_times", KernelTimesJson(stats.details.kernel_times)},
                {"captures", stats.captures},
                {"replays", stats.replays},
                {"eager_steps", stats.eager_steps},
                {"eager_reason", stats.eager_reason.empty() ? Json() : Json(stats.eager_reason)},
                {"choice", stats.choice.empty() ? Json() : Json(stats.choice)},
-               {"waits_for_host_memory", stats.waits_for_host_memory},
+               {"waits_for_host_memory", stats.details.waits_for_host_memory},
                {"update", UpdateJson(stats)},
                {"verdict", Name(key.verdict)},
                {"advice", key.advice},
-               {"wall_us", WallJson(stats.wall)},
+               {"wall_us", WallJson(stats.details.wall)},
                {"break_even", BreakEvenJson(key)},
                {"warmup_us", Statistics(stats.warmup_us)},
                {"capture_us", capture},

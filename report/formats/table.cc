@@ -52,7 +52,7 @@ std::string OneOffCosts(const KeyStats& stats, bool host_timed) {
   };
   std::string text = "once: warmup " + DurationText(stats.warmup_us.total());
   if (stats.warmup_us.count() > 1) text += " in " + Counted(stats.warmup_us.count(), "call");
-  if (const double us = stats.wall[internal::Cause::kWarmup]; us > 0 && !host_timed) {
+  if (const double us = stats.details.wall[internal::Cause::kWarmup]; us > 0 && !host_timed) {
     text += absl::StrFormat(" (%s on the device)", DurationText(us));
   }
   if (stats.captures == 0) return text;
@@ -91,7 +91,7 @@ std::string PhaseTable(const Timings& timings, bool eager, const Summary& run) {
     if (timings.us[line.phase].total() == 0) continue;
     add(std::exchange(clock, line.clock) == line.clock ? "" : line.clock, Name(line.phase),
         timings.us[line.phase], Remark(line, timings, eager, run),
-        timings.estimated_us[line.phase]);
+        timings.details.estimated_us[line.phase]);
   }
   for (const auto& [name, us] : timings.regions) add("region", name, us, "part of execute");
   return internal::Columns(rows, "llrrrl", host_timed ? 0 : 2);
@@ -140,7 +140,7 @@ void PrintKey(std::ostream& out, const KeySummary& key, const Summary& run) {
     out << "  " << OneOffCosts(stats, host_timed) << '\n';
   if (stats.graph.steps > 0) out << PhaseTable(stats.graph, /*eager=*/false, run);
   if (stats.eager.steps > 0) out << PhaseTable(stats.eager, /*eager=*/true, run);
-  if (const internal::Json times = KernelTimesJson(stats.kernel_times); !times.is_null()) {
+  if (const internal::Json times = KernelTimesJson(stats.details.kernel_times); !times.is_null()) {
     const internal::Rows rows = internal::KernelRows(times, kKernelsShown);
     if (rows.size() > 1) out << internal::Columns(rows, "llrrr", 2);
     out << Wrapped(internal::KernelRemark(times), 2);
@@ -153,7 +153,7 @@ void PrintKey(std::ostream& out, const KeySummary& key, const Summary& run) {
         << '\n';
   }
   if (key.verdict != Verdict::kUnknown || run.keys.size() == 1) {
-    out << Account(stats.wall, key.verdict, key.advice, host_timed);
+    out << Account(stats.details.wall, key.verdict, key.advice, host_timed);
   }
 }
 

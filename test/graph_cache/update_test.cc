@@ -120,7 +120,7 @@ TEST_P(UpdateMode, LetsTheBodyFillThePinnedMemoryThatItUploads) {
       toy::Subtract(stream, sum.data(), LiveScalar(x.data()));
     });
   }
-  EXPECT_TRUE(cache.Drain().keys().front().waits_for_host_memory);
+  EXPECT_TRUE(cache.Drain().keys().front().details.waits_for_host_memory);
   EXPECT_EQ(sum.First(), -210);
 }
 

@@ -81,8 +81,9 @@ void AttributeQueue(Shares& shares, double queue_us, const Surroundings& around,
   Stretch queue(shares, queue_us);
   queue.Give(Cause::kFloor, run.floor_us);
   if (around.other_caches_us == 0) {
-    queue.Give(Cause::kCopies, static_cast<double>(key.inputs.bytes) / kSlowestCopyBytesPerUs +
-                                   static_cast<double>(key.inputs.arrays) * run.floor_us / 2);
+    queue.Give(Cause::kCopies,
+               static_cast<double>(key.details.inputs.bytes) / kSlowestCopyBytesPerUs +
+                   static_cast<double>(key.details.inputs.arrays) * run.floor_us / 2);
   }
   queue.Give(Cause::kOtherWork, queue.left_us());
 }

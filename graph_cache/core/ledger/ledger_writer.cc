@@ -38,7 +38,7 @@ void Merge(Timings& into, const Timings& from) {
   into.starved += from.starved;
   for (const Phase phase : kStepPhases) {
     into.us[phase].Merge(from.us[phase]);
-    into.estimated_us[phase] += from.estimated_us[phase];
+    into.details.estimated_us[phase] += from.details.estimated_us[phase];
   }
 }
 
@@ -98,7 +98,7 @@ LedgerWriter::LedgerWriter(const DeviceInfo& device, const Options& options)
       print_(options.print ? options.print : PrintToStandardError) {
   ledger_.device_ = device;
   ledger_.in_flight_ = options.in_flight;
-  ledger_.audit_ = options.audit;
+  ledger_.details_.audit = options.audit;
   ledger_.details_.name = options.name;
   ledger_.details_.settings = SettingsOf(options);
   ledger_.ring_.reserve(recent_steps_);
@@ -113,7 +113,7 @@ LedgerWriter::Account LedgerWriter::Open(const Key& key) {
                            .key = key.ToString(),
                            .batch = key.batch,
                            .shape = key.FirstShape(),
-                           .inputs = key.Inputs()});
+                           .details = {.inputs = key.Inputs()}});
   // The ledger owns the statistics; the pointer only counts who refers to them.
   return accounts_[key.bytes()] = Account(&ledger_.keys_.back(), [](KeyStats* /*stats*/) {});
 }
@@ -143,7 +143,7 @@ void LedgerWriter::Post(KeyStats& stats, const StepRecord& record, const Surroun
   if (warm && !record.regions.empty()) PostRegions(timings, record.regions);
   if (!std::isnan(record.us[Phase::kIdle])) {
     PostWallTime(stats, timings, record, around);
-    timings.lead.Add(std::min(record.us[Phase::kIdle], record.us[Phase::kQueue]));
+    timings.details.lead.Add(std::min(record.us[Phase::kIdle], record.us[Phase::kQueue]));
   }
 
   if (ledger_.ring_.size() < recent_steps_) {
@@ -166,7 +166,7 @@ void LedgerWriter::PostEstimate(KeyStats& stats, StepRecord record, const Device
     record.us[phase] = us;
     ledger_.totals_.us[phase] += us;
     if (record.mode != StepMode::kWarmup && !Distorted(record.mode, phase)) {
-      timings.estimated_us[phase] += us;
+      timings.details.estimated_us[phase] += us;
     }
   }
   PostWallTime(stats, timings, record, around);
@@ -175,10 +175,11 @@ void LedgerWriter::PostEstimate(KeyStats& stats, StepRecord record, const Device
 void LedgerWriter::PostWallTime(KeyStats& stats, Timings& timings, const StepRecord& record,
                                 const Surroundings& around) {
   const Shares shares = Attribute(record, around, stats, ledger_.details_);
-  stats.wall += shares;
+  stats.details.wall += shares;
   ledger_.details_.wall += shares;
   const double between_us = record.us[Phase::kIdle] - shares[Cause::kCapture];
-  if (record.mode != StepMode::kWarmup) timings.course.Add(record.us[Phase::kExecute], between_us);
+  if (record.mode != StepMode::kWarmup)
+    timings.details.course.Add(record.us[Phase::kExecute], between_us);
   stall_finder_.Add(record, shares, between_us, timings, ledger_.details_);
 }
 
@@ -229,7 +230,7 @@ void LedgerWriter::FoldRarestKey() {
   rare_->replays += stats->replays;
   rare_->eager_steps += stats->eager_steps;
   rare_->first_launch_us += stats->first_launch_us;
-  rare_->wall += stats->wall;
+  rare_->details.wall += stats->details.wall;
   rare_->warmup_us.Merge(stats->warmup_us);
   for (const Phase phase : kSetupPhases) rare_->setup_us[phase] += stats->setup_us[phase];
   Merge(rare_->graph, stats->graph);

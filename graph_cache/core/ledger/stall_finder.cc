@@ -22,13 +22,14 @@ void StallFinder::Add(const StepRecord& record, const Shares& shares, double bet
   const double execute_us = record.us[Phase::kExecute];
   const double step_us = execute_us + between_us;
   // How much longer than usual each part was. No gap comes before the run's first step.
-  const double in_step_us = warm ? execute_us - timings.usual_execute.Add(execute_us) : 0;
+  const double in_step_us = warm ? execute_us - timings.details.usual_execute.Add(execute_us) : 0;
   const double in_gap_us = ++steps_ > 1 ? between_us - usual_between_.Add(between_us) : 0;
 
   // A series' first value has nothing to be held against until its second comes.
-  if (warm && timings.steps == 1) timings.first_warm_step = record.step;
+  if (warm && timings.steps == 1) timings.details.first_warm_step = record.step;
   if (warm && timings.steps == 2 && Stalled(step_us - in_step_us, step_us)) {
-    Note(run, Cause::kRunning, {timings.first_warm_step, execute_us - in_step_us}, -in_step_us);
+    Note(run, Cause::kRunning, {timings.details.first_warm_step, execute_us - in_step_us},
+         -in_step_us);
   }
   if (steps_ == 2) first_gap_ = GapBefore(record, shares);
   if (steps_ == 3 && Stalled(step_us - in_gap_us, step_us)) {

@@ -25,8 +25,8 @@ double UntimedSteps::LayOut(double from_us, double longer_us) {
     // A call that waited for room left the device several steps to work on, however late it was.
     const bool had_work = record.us[Phase::kWait] > 0 && writer_.ledger().in_flight() > 1;
     const double late_us = had_work ? 0 : std::max(0.0, record.launch_us - end_us);
-    times = {.execute_us = timings.usual_execute.us() + longer_us,
-             .idle_us = late_us + timings.lead.us(),
+    times = {.execute_us = timings.details.usual_execute.us() + longer_us,
+             .idle_us = late_us + timings.details.lead.us(),
              .starved = late_us > 0};
     end_us += times.idle_us + times.execute_us;
   }

@@ -49,9 +49,9 @@ TEST_F(Auto, EachKeyKeepsItsFasterWayAndSaysWhy) {
   const KeyStats& stats = summary.keys[0].stats;
   const double cost = stats.setup_us[Phase::kCapture] + stats.setup_us[Phase::kAudit];
   EXPECT_EQ(summary.keys[0].break_even,
-            std::ceil(cost / (stats.race->eager_us - stats.race->graph_us)));
-  EXPECT_GT(stats.race->eager_us, 55);  // Eleven launches.
-  EXPECT_NEAR(stats.race->graph_us, 22, 10);
+            std::ceil(cost / (stats.details.race->eager_us - stats.details.race->graph_us)));
+  EXPECT_GT(stats.details.race->eager_us, 55);  // Eleven launches.
+  EXPECT_NEAR(stats.details.race->graph_us, 22, 10);
   EXPECT_EQ(summary.keys[1].break_even, INFINITY);
   std::ostringstream text;
   text << summary;

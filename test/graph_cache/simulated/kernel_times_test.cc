@@ -121,7 +121,7 @@ TEST_F(KernelReports, ACopysSecondRecordDoesNotHideALostKernel) {
       toy::Increment(stream, value.data());
     });
   });
-  const auto& times = cache.Drain().keys().front().kernel_times;
+  const auto& times = cache.Drain().keys().front().details.kernel_times;
   EXPECT_EQ(times.replays, 0);
   EXPECT_EQ(times.left_out, 18);
 }
@@ -144,7 +144,7 @@ TEST_F(KernelReports, OnForkedStreamsAKernelHasTheRegionsThatWereOpenWhenItBegan
   });
   std::map<std::string, std::uint64_t> runs;
   const Ledger& ledger = cache.Drain();
-  for (const auto& total : ledger.keys().front().kernel_times.kernels) {
+  for (const auto& total : ledger.keys().front().details.kernel_times.kernels) {
     if (total.name == "AddConstant") runs[total.region] = total.runs;
   }
   EXPECT_THAT(runs, ElementsAre(FieldsAre("early", 2 * 8), FieldsAre("late", 3 * 8)));
@@ -167,7 +167,7 @@ TEST_F(KernelReports, CuptiIsLetGoAfterEnoughReplays) {
   Repeat(510, [&] { cache.Run(1, [&] { toy::Increment(stream, value.data()); }); });
   EXPECT_NE(cuda_sim::CurrentCuptiUsage(), usage_before);
   EXPECT_EQ(cuda_sim::CurrentCuptiUsage(), cuda_sim::CuptiUsage());
-  EXPECT_EQ(cache.Drain().keys().front().kernel_times.replays, 500);
+  EXPECT_EQ(cache.Drain().keys().front().details.kernel_times.replays, 500);
 }
 
 TEST_F(KernelReports, WithoutCuptiTheStepsRunAndTheReportSaysWhy) {

@@ -103,7 +103,7 @@ TEST_F(Sampling, SeesEveryKeyOfThoseThatTakeTurns) {
     const Timings& timings = key.stats.graph;
     const Distribution& execute = timings.us[Phase::kExecute];
     EXPECT_GT(execute.count(), 16 + 40);
-    EXPECT_NEAR((execute.total() + timings.estimated_us[Phase::kExecute]) / 999,
+    EXPECT_NEAR((execute.total() + timings.details.estimated_us[Phase::kExecute]) / 999,
                 static_cast<double>(key.stats.batch), 2);
   }
 }

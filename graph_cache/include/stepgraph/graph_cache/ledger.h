@@ -1,12 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <list>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,50 +13,14 @@
 #include "stepgraph/engine/device.h"
 #include "stepgraph/engine/shape.h"
 #include "stepgraph/graph_cache/distribution.h"
-#include "stepgraph/graph_cache/kernel_times.h"
-#include "stepgraph/graph_cache/options.h"
-#include "stepgraph/graph_cache/wall_time.h"
+#include "stepgraph/graph_cache/ledger_details.h"
+#include "stepgraph/graph_cache/phase.h"
 
 namespace stepgraph {
 
 namespace internal {
-
 class LedgerWriter;
-
-// What reports need to know of a run, beyond the ledger's API.
-struct RunDetails {
-  std::string name;
-  std::map<std::string, std::string> settings;  // The options that can change a step's time.
-  // Each call was waited for and timed by the host's clock, as Python's are without a GPU.
-  bool host_timed = false;
-  // How long the device takes between two steps for our own events and smallest copies.
-  double floor_us = 0;
-  Shares wall;
-  std::array<Stalls, kCauses> stalls;
-  std::vector<KernelRun> kernel_runs;
-  std::string why_no_kernel_times;  // If they were asked for, and cannot be had.
-};
-
-// What a step costs each way: the longer of its times on the host and on the device.
-struct Race {
-  double graph_us;
-  double eager_us;
-};
-
-// The arrays that a key describes.
-struct InputSize {
-  std::size_t arrays = 0;
-  std::size_t bytes = 0;
-};
-
-// Under Mode::kUpdate, what stands in the way of a key's true replay.
-struct UpdateNeeds {
-  std::uint64_t compared = 0;  // How many updates were compared with their graph's first recording.
-  // By its place, what was first seen to change: "argument 2 of Sgd was 0.1, now 0.09".
-  std::map<std::string, std::string> changes;
-};
-
-}  // namespace internal
+}
 
 enum class StepMode : std::uint8_t {
   kWarmup,   // A key's first call: a real step, run eagerly.
@@ -69,48 +31,7 @@ enum class StepMode : std::uint8_t {
   kUpdate,  // Recorded again, patched into the graph, and launched.
 };
 
-// Where a step's time goes. docs/timing.md defines each.
-enum class Phase : std::uint8_t {
-  // On the host, when a key is new. Capture is the sum of the next three.
-  kWarmup,
-  kCapture,
-  kRecord,
-  kInstantiate,
-  kUpload,
-  kAudit,
-  // On the host, inside Run.
-  kWait,
-  kFeed,
-  kDispatch,
-  kOther,
-  // On the host, outside Run: blocked on this step's Result, and the caller's own work before it.
-  kSync,
-  kLoop,
-  // From launch to start, from start to end, and from the previous end to this start.
-  kQueue,
-  kExecute,
-  kIdle,
-  // On the host, inside Run, under Mode::kUpdate: recording the body again and patching its graph.
-  kUpdate,
-};
-inline constexpr auto kPhases = [] {
-  std::array<Phase, static_cast<std::size_t>(Phase::kUpdate) + 1> all{};
-  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<Phase>(i);
-  return all;
-}();
-
 std::string_view Name(StepMode mode);
-std::string_view Name(Phase phase);
-
-template <typename T>
-class ByPhase {
- public:
-  T& operator[](Phase phase) { return values_[static_cast<std::size_t>(phase)]; }
-  const T& operator[](Phase phase) const { return values_[static_cast<std::size_t>(phase)]; }
-
- private:
-  std::array<T, kPhases.size()> values_{};
-};
 
 struct RegionTime {
   std::string name;
@@ -145,13 +66,7 @@ struct Timings {
   // In order of first use. A step's regions of one name are summed into one sample.
   std::vector<std::pair<std::string, Distribution>> regions;
 
-  internal::Course course;
-  internal::Usual usual_execute;
-  std::uint64_t first_warm_step = 0;
-  // With Options::time_every: the estimated sums of the device's times that `us` lacks.
-  ByPhase<double> estimated_us;
-  internal::Lately lead;  // From when both the step and the device were ready, to its start.
-  int first_steps_timed = 0;
+  internal::TimingDetails details;
 };
 
 // All that is known of one key, over the whole run.
@@ -177,12 +92,7 @@ struct KeyStats {
   std::string choice;           // What Mode::kAuto kept, and why.
   std::size_t graph_bytes = 0;  // As of its latest capture; see Options::max_graph_bytes.
 
-  std::optional<internal::Race> race;  // As it stood at that choice.
-  internal::InputSize inputs;
-  internal::KernelTimes kernel_times;
-  internal::Shares wall;  // Of its steps, each from the end of the step before.
-  internal::UpdateNeeds update;
-  bool waits_for_host_memory = false;  // Its steps use that, and so the cache waits for them.
+  internal::KeyDetails details;
 };
 
 // Something that the cache did, and why.
@@ -216,7 +126,6 @@ class Ledger {
 
   const DeviceInfo& device() const { return device_; }
   int in_flight() const { return in_flight_; }
-  Audit audit() const { return audit_; }
   const Totals& totals() const { return totals_; }
   // In order of first use.
   const std::list<KeyStats>& keys() const { return keys_; }
@@ -232,7 +141,6 @@ class Ledger {
 
   DeviceInfo device_;
   int in_flight_ = 0;
-  Audit audit_ = Audit::kOnce;
   Totals totals_;
   internal::RunDetails details_;
   std::list<KeyStats> keys_;

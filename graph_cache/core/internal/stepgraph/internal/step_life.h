@@ -29,7 +29,7 @@ class StepLife {
   // For a driver that honours Options::time_every, in place of the timer's.
   void BeforeLaunch(StepMode mode, KeyStats& stats) {
     constexpr int kFirstStepsTimed = 16;
-    int& timed = (RanEagerly(mode) ? stats.eager : stats.graph).first_steps_timed;
+    int& timed = (RanEagerly(mode) ? stats.eager : stats.graph).details.first_steps_timed;
     const bool sets_up = mode == StepMode::kWarmup || mode == StepMode::kCapture;
     const bool among_first = !sets_up && timed < kFirstStepsTimed;
     timed += among_first ? 1 : 0;
