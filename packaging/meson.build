@@ -86,11 +86,12 @@ foreach folder : ['api', 'base', 'engine', 'graph_cache', 'report', 'ops', 'rank
 endforeach
 
 cmake_dir = get_option('libdir') / 'cmake/stepgraph'
-install_data('stepgraphConfig.cmake', install_dir: cmake_dir)
+install_data('stepgraphConfig.cmake', install_dir: cmake_dir, install_tag: 'devel')
 configure_file(
   input: 'stepgraphConfigVersion.cmake.in',
   output: 'stepgraphConfigVersion.cmake',
   configuration: {'VERSION': meson.project_version()},
   format: 'cmake@',
   install_dir: cmake_dir,
+  install_tag: 'devel',
 )

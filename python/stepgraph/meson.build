@@ -17,6 +17,7 @@ foreach each : pythons
     dependencies: [deps, engine_dep, core_internal_dep, cli_support_dep],
     subdir: 'stepgraph',
     install: each.language_version() == py.language_version(),
+    install_tag: 'python-runtime',
   )
 endforeach
 
