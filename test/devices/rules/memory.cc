@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
@@ -19,6 +20,8 @@ namespace {
 // Also the alignment: a block starts this far into its first page.
 constexpr std::size_t kRedZone = 256;
 constexpr char kCanary = 0x5A;
+// Protect runs around all device work, and takes time for each page. So large blocks get huge ones.
+constexpr std::size_t kHugePage = 2 << 20;
 
 std::size_t Footprint(std::size_t bytes) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
@@ -77,6 +80,9 @@ Memory::Memory()
 }
 
 void* Memory::TakeAddress(std::size_t bytes) {
+  if (Hostile() && bytes >= kHugePage) {
+    heap_used_ += -reinterpret_cast<std::uintptr_t>(heap_ + heap_used_) % kHugePage;
+  }
   Expect(bytes <= TheMachine().options.memory_bytes && heap_used_ + Footprint(bytes) <= heap_bytes_,
          cudaErrorMemoryAllocation);
   return heap_ + std::exchange(heap_used_, heap_used_ + Footprint(bytes)) + kRedZone;
@@ -90,6 +96,7 @@ void Memory::Commit(void* address, std::size_t bytes) {
   char* pages = start - kRedZone;
   mprotect(pages, Footprint(bytes), PROT_READ | PROT_WRITE);
   if (!Hostile()) return;
+  if (bytes >= kHugePage) madvise(pages, Footprint(bytes), MADV_HUGEPAGE);
   ASAN_UNPOISON_MEMORY_REGION(pages, Footprint(bytes));
   std::memset(pages, kCanary, kRedZone);
   std::memset(start, kPoison, bytes);
@@ -174,7 +181,6 @@ void Memory::GrantAccess(void* address, std::size_t bytes) {
   Expect(block->second.bytes == bytes);
   block->second.kind = Kind::kMapped;
   accessible_[block->first] = bytes;
-  // Protect runs around all device work, and takes time for each page.
   madvise(address, bytes, MADV_HUGEPAGE);
   mprotect(address, bytes, PROT_READ | PROT_WRITE);
   std::memset(address, kPoison, bytes);
