@@ -1,6 +1,7 @@
 #pragma once
 
-// Everything for wrapping a loop and reading its timings. The ops have a header of their own.
+/// @file
+/// Everything for wrapping a loop and reading its timings. The ops have a header of their own.
 
 #if __cplusplus <= 201703L
 #error "These headers need C++20. Pass -std=c++20, or use <stepgraph/c_api.h>."

@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// The types of an array's elements.
+
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -13,24 +16,31 @@ struct __nv_bfloat16;
 
 namespace stepgraph {
 
+/// The type of an array's elements.
+///
+/// @code
+/// const std::size_t bytes = 100 * sg::SizeOf(sg::DTypeOf<float>());
+/// @endcode
 enum class DType : std::uint8_t {
-  kFloat32,
-  kFloat64,
-  kFloat16,
-  kBFloat16,
-  kInt8,
-  kInt16,
-  kInt32,
-  kInt64,
-  kUInt8,
-  kUInt16,
-  kUInt32,
-  kUInt64,
-  kBool,
+  kFloat32,   ///< `float`
+  kFloat64,   ///< `double`
+  kFloat16,   ///< `__half`
+  kBFloat16,  ///< `__nv_bfloat16`
+  kInt8,      ///< `std::int8_t`
+  kInt16,     ///< `std::int16_t`
+  kInt32,     ///< `std::int32_t`
+  kInt64,     ///< `std::int64_t`
+  kUInt8,     ///< `std::uint8_t`
+  kUInt16,    ///< `std::uint16_t`
+  kUInt32,    ///< `std::uint32_t`
+  kUInt64,    ///< `std::uint64_t`
+  kBool,      ///< `bool`, in one byte.
 };
 
+/// The bytes of one element.
 std::size_t SizeOf(DType dtype);
-std::string_view Name(DType dtype);  // As NumPy spells it: "float32".
+/// The name that NumPy gives it, such as "float32".
+std::string_view Name(DType dtype);
 
 namespace internal {
 
@@ -41,7 +51,7 @@ concept HasDType =
 
 }  // namespace internal
 
-// T is an arithmetic type, `__half` or `__nv_bfloat16`.
+/// The dtype of T, which is an arithmetic type, `__half` or `__nv_bfloat16`.
 template <internal::HasDType T>
 constexpr DType DTypeOf() {
   using Plain = std::remove_cv_t<T>;

@@ -1,5 +1,10 @@
 #pragma once
 
+/// @file
+/// Opening the CPU back end, and launching kernels on it.
+///
+/// The CPU back end: each stream is a worker thread, and capture records its queue.
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -11,22 +16,21 @@
 #include "stepgraph/engine/live.h"
 #include "stepgraph/engine/stream.h"
 
-// The CPU back end: each stream is a worker thread, and capture records its queue.
 namespace stepgraph::cpu {
 
-// The same device on every call, from any thread. It cannot fail.
+/// The same device on every call, from any thread. It cannot fail.
 Device Open();
 
-// Queues `kernel(args...)`, as <<<>>> does on CUDA: the arguments are copied now, and what they
-// point to is read when the kernel runs. `name` must be a string literal. If the kernel throws, the
-// stream runs nothing more, and waiting for it throws kDeviceLost.
+/// Queues `kernel(args...)`, as <<<>>> does on CUDA: the arguments are copied now, and what they
+/// point to is read when the kernel runs. `name` must be a string literal. If the kernel throws,
+/// the stream runs nothing more, and waiting for it throws kDeviceLost.
 template <typename... Params>
 void Launch(const Stream& stream, const char* name, void (*kernel)(Params...),
             std::type_identity_t<Params>... args) {
   internal::Enqueue(stream, internal::CpuKernel::Bind(name, kernel, args...));
 }
 
-// For kernels: the random bits of elements 4 * block to 4 * block + 3 (Philox4x32-10).
+/// For kernels: the random bits of elements 4 * block to 4 * block + 3 (Philox4x32-10).
 inline std::array<std::uint32_t, 4> RandomBits(Random random, std::uint64_t block) {
   const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
   const auto high = [](std::uint64_t value) { return static_cast<std::uint32_t>(value >> 32); };

@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// A list of the memory that training changes.
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -11,16 +14,32 @@
 
 namespace stepgraph {
 
+/// One entry of a State.
+///
+/// @code
+/// const sg::State state = parameters.state();
+/// for (const sg::NamedArray& entry : state.arrays()) std::cout << entry.name << '\n';
+/// @endcode
+///
+/// It throws nothing.
 struct NamedArray {
-  std::string name;
-  ArrayView array;
+  std::string name;  ///< What reports and files call it.
+  ArrayView array;   ///< Its memory.
 };
 
-// Everything that a step changes and a later step reads: weights, moments, counters. With it a step
-// can be undone, which capturing ahead of time and the replay check need. It owns nothing.
+/// Everything that a step changes and a later step reads: weights, moments, counters. With it a
+/// step can be undone, which capturing ahead of time and the replay check need. It owns nothing.
+///
+/// @code
+/// int updates = 0;
+/// sg::State state;
+/// state.Add("weights", w, 1000).AddHost("updates", updates);
+/// @endcode
+///
+/// It throws nothing itself. Prepare and Check refuse an entry that is null.
 class State {
  public:
-  // `count` elements of device memory. Those of a type without a dtype are compared as bytes.
+  /// `count` elements of device memory. Those of a type without a dtype are compared as bytes.
   template <typename T>
   State& Add(std::string name, T* device, std::size_t count) {
     if constexpr (internal::HasDType<T>) {
@@ -30,8 +49,8 @@ class State {
     }
   }
 
-  // A host variable, such as a step count or a pointer that is swapped. It is restored, but never
-  // compared: a replay runs no host code.
+  /// A host variable, such as a step count or a pointer that is swapped. It is restored, but never
+  /// compared: a replay runs no host code.
   template <typename T>
     requires std::is_trivially_copyable_v<T> && (!std::is_const_v<T>)
   State& AddHost(std::string name, T& variable) {
@@ -39,17 +58,19 @@ class State {
                                           {static_cast<std::int64_t>(sizeof variable)}));
   }
 
-  // The array must be writable.
+  /// Any array, which must be writable.
   State& Add(std::string name, const ArrayView& array) {
     arrays_.push_back({std::move(name), array});
     return *this;
   }
 
+  /// All entries of another State.
   State& Add(const State& more) {
     for (const NamedArray& entry : std::vector(more.arrays_)) arrays_.push_back(entry);
     return *this;
   }
 
+  /// The entries, in the order that they were added.
   const std::vector<NamedArray>& arrays() const { return arrays_; }
 
  private:

@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// A cuBLAS handle for graphs. It is header-only, so that only those who use it link cuBLAS.
+
 #include <cublas_v2.h>
 
 #include <cstddef>
@@ -10,15 +13,24 @@
 #include "stepgraph/engine/error.h"
 #include "stepgraph/engine/memory.h"
 
-// Header-only, so that only those who use it link cuBLAS.
 namespace stepgraph::cuda {
 
-// A cuBLAS handle that is safe to record: it is bound to one stream, and has a workspace of its
-// own, so that no graph allocates one or shares one that may be freed. Make it outside the step,
-// keep it as long as the graphs, and never call cublasSetStream on it, which would discard the
-// workspace.
+/// A cuBLAS handle that is safe to record: it is bound to one stream, and has a workspace of its
+/// own, so that no graph allocates one or shares one that may be freed. Make it outside the step,
+/// keep it as long as the graphs, and never call cublasSetStream on it, which would discard the
+/// workspace.
+///
+/// @code
+/// const sg::cuda::CublasHandle cublas(cache.stream());
+/// const float half = 0.5F;
+/// cache.Run(1, [&] { cublasSscal(cublas, 1000, &half, w, 1); });
+/// @endcode
+///
+/// @throws Error kInvalidArgument for a CPU stream, kCapture while this thread records a step, and
+/// kDevice or kOutOfMemory if cuBLAS cannot make the handle.
 class CublasHandle {
  public:
+  /// Makes the handle and its workspace.
   explicit CublasHandle(const Stream& stream) : impl_(std::make_unique<Impl>(stream)) {
     const CurrentDevice current(stream);
     Require(cublasCreate(&impl_->handle), "cublasCreate");
@@ -27,9 +39,11 @@ class CublasHandle {
             "cublasSetWorkspace");
   }
 
+  /// Lets it be passed to any function of cuBLAS.
   operator cublasHandle_t() const { return impl_->handle; }
 
  private:
+  /// @cond
   struct Impl final : internal::Resource {
     explicit Impl(const Stream& stream)
         : stream(stream),
@@ -42,6 +56,7 @@ class CublasHandle {
     DeviceBuffer workspace;
     cublasHandle_t handle = nullptr;
   };
+  /// @endcond
 
   static void Require(cublasStatus_t status, const std::string& call) {
     if (status == CUBLAS_STATUS_SUCCESS) return;

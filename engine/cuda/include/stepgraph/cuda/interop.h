@@ -1,39 +1,45 @@
 #pragma once
 
+/// @file
+/// Opening the CUDA back end, and the way between its objects and CUDA's own.
+
 #include <cuda_runtime_api.h>
 
 #include "stepgraph/engine/device.h"
 #include "stepgraph/engine/graph.h"
 #include "stepgraph/engine/stream.h"
 
-// The CUDA back end, and the way between its objects and CUDA's own.
 namespace stepgraph::cuda {
 
-// Throws kUnavailable, with the cause, if there is no driver or it cannot be used.
+/// The GPUs that this process sees. Throws kUnavailable, with the cause, if there is no driver or
+/// it cannot be used.
 int DeviceCount();
-// Throws kUnavailable if there is no such device. No call changes the thread's current device,
-// unless that is one that the process has never used.
+/// A GPU by CUDA's number for it. Throws kUnavailable if there is none. No call changes the
+/// thread's current device, unless that is one that the process has never used.
 Device Open(int ordinal = 0);
 
+/// @cond
 // What the null stream means in the calling file, which `--default-stream per-thread` changes.
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #define STEPGRAPH_NULL_STREAM cudaStreamPerThread
 #else
 #define STEPGRAPH_NULL_STREAM cudaStreamLegacy
 #endif
+/// @endcond
 
-// Wraps a stream of the current device. It stays yours: stepgraph never destroys it, and no
-// destructor touches it. The legacy default stream cannot be recorded, so borrowing it gives the
-// device's own blocking stream, which CUDA keeps in order with it.
+/// Wraps a stream of the current device. It stays yours: stepgraph never destroys it, and no
+/// destructor touches it. The legacy default stream cannot be recorded, so borrowing it gives the
+/// device's own blocking stream, which CUDA keeps in order with it.
 Stream Borrow(cudaStream_t stream, cudaStream_t null_stream = STEPGRAPH_NULL_STREAM);
 
 #undef STEPGRAPH_NULL_STREAM
 
-// Valid for as long as the object lives. Native(Stream) is declared beside Stream.
+/// CUDA's handle, valid for as long as the Graph lives.
 cudaGraph_t Native(const Graph& graph);
+/// CUDA's handle, valid for as long as the Executable lives.
 cudaGraphExec_t Native(const Executable& executable);
 
-// Throws an Error that names `what` unless `status` is cudaSuccess, and clears CUDA's last error.
+/// Throws an Error that names `what` unless `status` is cudaSuccess, and clears CUDA's last error.
 void Check(cudaError_t status, const char* what);
 
 }  // namespace stepgraph::cuda

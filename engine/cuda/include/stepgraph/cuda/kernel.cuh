@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// Functions for use inside CUDA kernels.
+
 #include <cuda_runtime.h>
 
 #include <cstdint>
@@ -9,16 +12,16 @@
 
 #include "stepgraph/engine/live.h"
 
-// For use inside CUDA kernels.
 namespace stepgraph::cuda {
 
-// The start and the stride of a grid-stride loop.
+/// Where this thread starts in a grid-stride loop.
 __device__ inline std::int64_t ThreadIndex() {
   return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }
+/// The stride of a grid-stride loop.
 __device__ inline std::int64_t ThreadCount() { return std::int64_t{gridDim.x} * blockDim.x; }
 
-// The random bits of elements 4 * block to 4 * block + 3, from cuRAND's Philox4x32-10.
+/// The random bits of elements 4 * block to 4 * block + 3, from cuRAND's Philox4x32-10.
 __device__ inline uint4 RandomBits(Random random, std::uint64_t block) {
   const auto low = [](std::uint64_t value) { return static_cast<unsigned>(value); };
   const auto high = [](std::uint64_t value) { return static_cast<unsigned>(value >> 32); };
