@@ -1,5 +1,8 @@
 #pragma once
 
+/// @file
+/// Tensors, layers, gradients and optimizers. Link `stepgraph-ops`.
+
 #if __cplusplus <= 201703L
 #error "These headers need C++20. Pass -std=c++20, or use <stepgraph/c_api.h>."
 #else
