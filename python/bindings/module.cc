@@ -7,6 +7,16 @@
 
 namespace {
 
+constexpr const char* kErrorDoc =
+    R"(What stepgraph raises. The message names the cause and the remedy.
+
+>>> try:
+...     stepgraph.timed("no function")
+... except stepgraph.Error as error:
+...     print(error)
+timed needs a function, and another as `wait`
+)";
+
 void Translate(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
@@ -25,9 +35,8 @@ NB_MODULE(_core, module) {
   namespace python = stepgraph::python;
   // A step that is still alive at exit is no leak.
   nanobind::set_leak_warnings(false);
-  PyObject* const error = PyErr_NewExceptionWithDoc(
-      "stepgraph.Error", "What stepgraph raises. The message names the cause and the remedy.",
-      PyExc_RuntimeError, nullptr);
+  PyObject* const error =
+      PyErr_NewExceptionWithDoc("stepgraph.Error", kErrorDoc, PyExc_RuntimeError, nullptr);
   module.attr("Error") = nanobind::handle(error);
   nanobind::register_exception_translator(Translate, error);
   module.attr("__version__") = STEPGRAPH_VERSION;

@@ -16,7 +16,13 @@ _PASS_CALLS_ON = (__package__, "torch")
 
 
 class Warning(UserWarning):
-    """The category of stepgraph's warnings, for `warnings.filterwarnings`."""
+    """The category of stepgraph's warnings, for `warnings.filterwarnings`.
+
+    It is raised only if a filter says so:
+
+    >>> import warnings
+    >>> warnings.filterwarnings("error", category=stepgraph.Warning)
+    """
 
     __module__ = "stepgraph"
 

@@ -12,9 +12,19 @@ class Report:
     """Where the time went, as it stood when asked for. Print it for the table.
 
     As the last value of a notebook's cell, it shows the page.
+
+    >>> step = stepgraph.timed(sorted)
+    >>> step([2, 1])
+    [1, 2]
+    >>> step.report().to_dict()["totals"]["steps"]
+    1
+
+    Raises:
+        stepgraph.Error: If a file cannot be written.
     """
 
     def __init__(self, text: str, document: str) -> None:
+        """@private"""
         self._text = text
         self._document = document
 

@@ -46,6 +46,15 @@ def sweep(
     In `sweep(make_step, batch=[8, 16, 32])`, `make_step(8)` returns a function that takes no
     arguments and runs one step. `wait` is as for `timed`. All steps are in memory together and take
     turns: five rounds, and more for up to `budget` seconds while the intervals are wide.
+
+    >>> def make_step(size):
+    ...     return lambda: sum(range(size))
+    >>> report = stepgraph.sweep(make_step, size=[1000, 4000], budget=0)
+    >>> [point["value"] for point in report.to_dict()["points"]]
+    [1000, 4000]
+
+    Raises:
+        stepgraph.Error: Unless one parameter is given, with a list of numbers above 0.
     """
     name, values = _values(vary)
     if not 0 <= budget < math.inf:

@@ -41,9 +41,18 @@ _RECOMPILATIONS_SHOWN = 8
 
 
 class Timed(Generic[P, R]):
-    """What `timed` returns: call it as the function itself, from one thread at a time."""
+    """What `timed` returns: call it as the function itself, from one thread at a time.
+
+    A call raises what the function does, and then counts as no step.
+
+    >>> step, modes = stepgraph.timed(abs), []
+    >>> step.on_step(lambda record: modes.append(record["mode"]))
+    >>> step(-1), step(-2), modes
+    (1, 2, ['warmup', 'eager'])
+    """
 
     def __init__(self, function: Callable[P, R], wait: Wait | None, name: str | None) -> None:
+        """@private"""
         if not callable(function) or not (wait is None or callable(wait)):
             raise _core.Error("timed needs a function, and another as `wait`")
         functools.update_wrapper(self, function, updated=())
@@ -171,6 +180,13 @@ def timed(
     Every call is waited for. `wait` takes the function's result and blocks until it is complete.
     By default it waits for the JAX arrays and PyTorch tensors in the result, or without any for
     all of their work. `name` is for reports, in place of the function's. Works as a decorator too.
+
+    >>> @stepgraph.timed(name="train")
+    ... def step(batch):
+    ...     return sum(batch)
+
+    Raises:
+        stepgraph.Error: If `function` or `wait` cannot be called.
     """
     if function is None:
         return lambda function: Timed(function, wait, name)

@@ -48,7 +48,12 @@ _ALWAYS: tuple[str, ...] = (
 
 @dataclass(frozen=True)
 class CheckReport:
-    """What `check` did. Print it."""
+    """What `check` did. Print it. It raises nothing.
+
+    >>> report = stepgraph.torch.check(step, [(x,)], model=model, optimizer=optimizer)
+    >>> report.ok, report.warnings
+    (True, ())
+    """
 
     steps: int
     """The calls of the step."""
@@ -308,6 +313,9 @@ def check(
     It calls the step on each batch, a tuple of arguments, and again until every shape has been
     replayed from a recording. Models, optimizers and PyTorch's generators are left as they were.
     The other arguments are those of `graphed`; a graphed function brings its own.
+
+    >>> stepgraph.torch.check(step, [(x,), (x[:5],)], model=model, optimizer=optimizer).ok
+    True
 
     Raises:
         stepgraph.Error: With the file and line of all that a graph could not repeat.

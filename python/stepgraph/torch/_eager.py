@@ -19,6 +19,15 @@ def eager(function: Callable[P, R], /) -> Callable[P, R]:
     It runs on every call, on real values, so it may read tensors on the host and branch on them. It
     gets the step's tensors as arguments, and returns tensors of fixed shapes, or None. Gradients
     flow to its arguments, and to the parameters of the modules among them, such as `self`.
+
+    >>> losses = []
+    >>> @stepgraph.torch.eager
+    ... def log(loss):
+    ...     losses.append(loss.item())
+
+    Raises:
+        stepgraph.Error: If `function` cannot be called; and from a graphed call, if the island
+            does what a replay cannot follow.
     """
     if not callable(function):
         raise Error(f"eager takes a function, not a {type(function).__name__}")

@@ -66,9 +66,19 @@ class HostRunner:
 
 
 class Graphed(Generic[P, R]):
-    """What `graphed` returns: call it as the function itself, from one thread at a time."""
+    """What `graphed` returns: call it as the function itself, from one thread at a time.
+
+    >>> train = stepgraph.torch.graphed(step, model=model, optimizer=optimizer)
+    >>> losses = [train(x) for _ in range(10)]
+    >>> train.report().to_dict()["totals"]["steps"]
+    10
+
+    Raises:
+        stepgraph.Error: In a call, if a replay would not do what the function does.
+    """
 
     def __init__(self, tracked: TrackedState, ambient: AmbientKey, limits: Limits) -> None:
+        """@private"""
         functools.update_wrapper(self, tracked.function, updated=())
         self._recipe = (tracked.function, tracked.models, tracked.optimizers)
         self._tracked = tracked
@@ -232,7 +242,11 @@ def graphed(
     Each call makes one real step, on the current stream, and returns without waiting for it. Its
     results are detached, and stay valid. Arguments on the CPU are moved to the model's GPU.
 
+    >>> train = stepgraph.torch.graphed(step, model=model, optimizer=optimizer, audit="recurring")
+    >>> loss = train(x)
+
     Args:
+        function: The step. Leave it out to get a decorator.
         model: The modules that the step uses: one, or a list.
         optimizer: Its optimizers: one, or a list. Their `param_groups` are read on every call.
         key: Returns the plain values, other than arguments, that change what the step does. It

@@ -194,7 +194,11 @@ def graphed_module(
     Train it as before, under any trainer. The loss and the optimizer stay eager. `graphs_of` gives
     its report.
 
+    >>> model = stepgraph.torch.graphed_module(model)
+    >>> loss = step(x)
+
     Args:
+        module: The largest part of the model whose forward pass reads no tensor on the host.
         key: Returns the plain values, other than arguments, that change what forward does. It
             takes forward's arguments, or none.
         max_graphs: The least recently used key makes room.
@@ -203,6 +207,9 @@ def graphed_module(
             its first two calls, which raise if padding changes the results or the gradients.
         excuse: Names of Python state on which training does not depend, as warnings give them.
         name: For its warnings and reports, in place of its class's.
+
+    Raises:
+        stepgraph.Error: If it is no Module, is graphed already, or is a `DataParallel`.
     """
     if not isinstance(module, nn.Module):
         raise _core.Error(
@@ -229,6 +236,12 @@ def graphs_of(module: nn.Module) -> Graphed[..., Any]:
     """What has a graphed module's `report`, `on_step` and `invalidate`.
 
     It may also be given a module that holds one graphed module, as a trainer's wrapper does.
+
+    >>> model = stepgraph.torch.graphed_module(model)
+    >>> report = stepgraph.torch.graphs_of(model).report()
+
+    Raises:
+        stepgraph.Error: If it holds none, or several.
     """
     found = [each for each in map(_forward_of, module.modules()) if each is not None]
     if len(found) == 1 or (found and found[0] is _forward_of(module)):

@@ -18,15 +18,22 @@ _FORM = "Give each argument a dimension and a fill, as in Buckets([64, 128], inp
 class Buckets:
     """Sizes to which `graphed_module` pads some arguments together, such as a batch's length.
 
-    `Buckets([64, 128], input_ids=(1, 0), labels=(1, -100))` gives each argument a dimension and a
-    fill. A name is that of a parameter of `forward`, or of a key or a field within an argument. The
-    dimension may be a tuple of them. For indices into another group, such as a graph's edges, the
-    fill may be that group: it then always has some padding, and the indices point there.
+    >>> rows = stepgraph.torch.Buckets([8, 16], input=(0, 0.0))
+    >>> model = stepgraph.torch.graphed_module(model, buckets=rows)
+
+    Raises:
+        stepgraph.Error: If a size is not a whole number from 1, or an argument lacks its pair.
     """
 
     def __init__(
         self, sizes: Iterable[int], /, **arguments: "tuple[int | tuple[int, ...], float | Buckets]"
     ) -> None:
+        """Give each argument a dimension and a fill, as in `input_ids=(1, 0), labels=(1, -100)`.
+
+        A name is that of a parameter of `forward`, or of a key or a field within an argument. The
+        dimension may be a tuple of them. For indices into another group, such as a graph's edges,
+        the fill may be that group: it then always has some padding, and the indices point there.
+        """
         try:
             self._sizes = sorted(set(map(operator.index, sizes)))
         except TypeError:
