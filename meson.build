@@ -35,12 +35,15 @@ if with_cuda
     error_message: 'the CUDA toolkit must be 12.4 or newer',
   ).allowed()
 endif
+toolkit_rpath = ''
 if with_cuda
   # Naming the modules links the runtime dynamically, so that the application has one copy of it.
   cudart_dep = dependency('cuda', modules: ['cudart'], include_type: 'system')
   cublas_dep = dependency('cuda', modules: ['cudart', 'cublasLt'], include_type: 'system')
   cuda_headers_dep = cudart_dep.partial_dependency(compile_args: true, includes: true)
   toolkit = import('fs').parent(import('fs').parent(find_program(nvcc.cmd_array()[-1]).full_path()))
+  # For what is installed, as the loader need not know where the toolkit is.
+  toolkit_rpath = ':'.join([toolkit / 'lib64', toolkit / 'lib'])
   architectures = get_option('gpu_architectures')
   if architectures.length() == 0
     # Machine code runs on all of its family: sm_80's on sm_86 and sm_89.

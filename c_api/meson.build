@@ -20,7 +20,7 @@ c_api_lib = shared_library(
   version: meson.project_version(),
   soversion: 0,  # It changes only if a function's signature or meaning does.
   # So that a program with its own copy of the runtime can be linked with this library alone.
-  install_rpath: ':'.join([toolkit / 'lib64', toolkit / 'lib']),
+  install_rpath: toolkit_rpath,
   install: true,
 )
 c_api_dep = declare_dependency(link_with: c_api_lib, include_directories: c_api_inc, dependencies: cudart_dep)

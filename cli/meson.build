@@ -65,4 +65,11 @@ cli_dep = declare_dependency(link_with: cli_lib, include_directories: cli_inc, d
 
 # Whole, as nothing but their registrations refers to them.
 workloads_lib = static_library('workloads', workload_sources, dependencies: cli_headers_dep)
-stepgraph_exe = executable('stepgraph', link_whole: workloads_lib, dependencies: cli_dep, link_language: 'cpp', install: true)
+stepgraph_exe = executable(
+  'stepgraph',
+  link_whole: workloads_lib,
+  dependencies: cli_dep,
+  link_language: 'cpp',
+  install: true,
+  install_rpath: toolkit_rpath,
+)
