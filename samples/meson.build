@@ -47,3 +47,7 @@ foreach name, source : c_api_samples
     override_options: {'cuda_std': 'c++17'},
   )
 endforeach
+if with_cuda
+  # It is for a GPU alone. Under any other compiler than nvcc, it takes the CPU back end.
+  samples += executable('sample-tutorial', 'tutorial/train.cu', dependencies: [stepgraph_dep, cudart_dep], link_language: 'cpp')
+endif

@@ -8,6 +8,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import tutorial
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 SAMPLES = ROOT / "samples"
@@ -74,6 +76,18 @@ class Installed(unittest.TestCase):
         self.assertIn("test accuracy", run(build / "own_workload", "train", "bottleneck"))
         if self.with_cuda:
             self.assertIn("libcudart.so", run("ldd", build / "solver"))
+
+    @unittest.skipUnless(shutil.which("cmake"), "needs CMake")
+    def test_the_tutorial_works_as_written_and_ends_with_the_sample(self):
+        folder = self.folder / "tutorial"
+        folder.mkdir()
+        path = f"{self.prefix}/bin:{os.environ['PATH']}"
+        tutorial.follow("tutorial-cpp.md", folder, os.environ | {"PATH": path})
+        for name in ("CMakeLists.txt", "launch.h", "train.cu"):
+            self.assertEqual((folder / name).read_text(), (SAMPLES / "tutorial" / name).read_text())
+        if self.with_cuda:
+            run("cmake", "-S", folder, "-B", folder / "gpu", "-DGPU=ON")
+            run("cmake", "--build", folder / "gpu")
 
     def test_the_cpp_headers_say_in_one_line_that_they_need_cpp20(self):
         for header, alone in (("stepgraph.h", True), ("ops.h", True), ("ranks.h", False)):

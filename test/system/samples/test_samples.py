@@ -61,6 +61,12 @@ class Samples(unittest.TestCase):
         words = self.run_sample("thrust-loop").split()
         self.assertAlmostEqual(float(words[1]), 499_500 * 100 / 101, delta=5)
 
+    @unittest.skipUnless(
+        DEVICE == "cuda" and (FOLDER / "sample-tutorial").exists(), "needs a real GPU"
+    )
+    def test_the_tutorial_ends_with_the_weight_that_it_shows(self):
+        self.assertRegex(self.run_sample("tutorial"), r"(?s)1999 replays.*weight: 0\.66")
+
     @unittest.skipUnless(DEVICE == "cuda", "needs CUDA")
     def test_those_with_kernels_of_their_own(self):
         self.assertIn("result: 2 2", self.run_sample("own-op"))
