@@ -1,5 +1,5 @@
 here = meson.current_source_dir()
-test_modules = [here, here / '../devices/stand_in']
+test_modules = [here, here / '../devices/stand_in', here / '../support']
 
 # In front of what the caller has there, which may be another PyTorch.
 stand_in_env = environment()
