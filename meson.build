@@ -1,7 +1,7 @@
 project(
   'stepgraph',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.12',  # Older versions miss the headers of .cu files, and leave stale kernels.
   default_options: {
     'b_ndebug': 'if-release',

@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 /** This header's version: 10000 * major + 100 * minor + patch. */
-#define STEPGRAPH_VERSION_NUMBER 100
+#define STEPGRAPH_VERSION_NUMBER 200
 
 #ifdef __cplusplus
 extern "C" {

@@ -15,7 +15,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[2]
-RELEASED = TESTS / "compatibility/v0.1"
 
 
 def npy(dtype, shape, data, fortran=False):
@@ -53,7 +52,7 @@ SEEDS = {
         b"1\t2\n",
     ],
     "tokens": [bytes(20), struct.pack("<3i1012x3H", 20240520, 1, 3, 1, 2, 3)],
-    "report": [(RELEASED / name).read_bytes() for name in ("run.json", "sweep.json")],
+    "report": [path.read_bytes() for path in sorted(TESTS.glob("compatibility/v*/*.json"))],
     "words": [b"[32, 64]", b"10:20", b"1e-3", b"_ZN6layers5ScaleIfEEvPT_PKS1_fi"],
 }
 
