@@ -95,7 +95,8 @@ def stages(results: Path) -> list[list[Part]]:
         ],
         [Part("probes", 90, [BIN / "probes"])],
         [Part(name, 60, unit(pattern)) for name, pattern in suites.items()]
-        + [Part("two-runtimes", 20, [BIN / "two-runtimes"]), *by_file("system/samples", 60)],
+        + [Part(name, 20, [BIN / name]) for name in ("two-runtimes", "released-c-api")]
+        + by_file("system/samples", 60),
         [*by_file("python", 150), Part("python-idioms", 60, idioms)],
         [
             Part(
