@@ -14,7 +14,7 @@ PACKAGE = Path(stepgraph.__file__).parent
 NOT_PYTORCHS = {
     *("_getframe", "_current_frames", "_CFuncPtr", "_fields", "_replace", "_py_warnings.py"),
     *("_cache", "_tracked", "_ambient", "_recipe", "_limits", "_circumstances"),
-    *("_module", "_earlier", "_groups"),
+    *("_module", "_earlier", "_groups", "_sizes", "_arguments"),
     *("_leaves", "_node", "_as", "_notes"),
 }
 
