@@ -41,6 +41,20 @@ TEST_P(GraphCacheTest, ShapesThatLaunchDifferentKernelsKeepTheirOwnGraphs) {
   EXPECT_EQ(cache.Drain().totals().captures, 2);
 }
 
+TEST_P(GraphCacheTest, ARealNumberAsTheKeyKeepsItsFraction) {
+  const Array<> total(device, {0});
+  GraphCache cache(stream);
+  const auto adds = [&](float amount) {
+    return [&, amount] { toy::Add(stream, total.data(), total.data(), amount); };
+  };
+  cache.Prepare(0.25F, adds(0.25F), State().Add("total", total.data(), 1));
+  for (const float rate : {0.5F, 0.25F, 2.0F}) Repeat(4, [&] { cache.Run(rate, adds(rate)); });
+  EXPECT_EQ(total.First(), 11);
+  std::vector<std::string> keys;
+  for (const KeyStats& stats : cache.Drain().keys()) keys.push_back(stats.key);
+  EXPECT_EQ(keys, (std::vector<std::string>{"value=0.25", "value=0.5", "batch=2"}));
+}
+
 TEST_P(GraphCacheTest, TheEnvironmentTurnsGraphsOffAndTheLogOn) {
   const Array<> count(device, {0});
   std::vector<std::string> lines;

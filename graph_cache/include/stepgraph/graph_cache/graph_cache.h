@@ -3,6 +3,7 @@
 /// @file
 /// Graphs for a loop whose stream and buffers are yours.
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -61,6 +62,11 @@ class GraphCache {
   void Run(std::int64_t batch, Body&& body) {
     Run({{"batch", batch}}, body);
   }
+  /// The same for a real number. If it has a fraction, it is the field "value", and is not rounded.
+  template <std::floating_point T, typename Body>
+  void Run(T number, Body&& body) {
+    Run({FieldOf(number)}, body);
+  }
 
   /// Captures ahead of time: warms up, puts `state` back as it was, and records. It waits for the
   /// device, and counts as no step. The key's first two calls are audited.
@@ -72,6 +78,11 @@ class GraphCache {
   template <typename Body>
   void Prepare(std::int64_t batch, Body&& body, const State& state) {
     Prepare({{"batch", batch}}, body, state);
+  }
+  /// The same for a real number, as in Run.
+  template <std::floating_point T, typename Body>
+  void Prepare(T number, Body&& body, const State& state) {
+    Prepare({FieldOf(number)}, body, state);
   }
 
   /// While strict, a call that finds no graph throws kCapture, and nothing falls back.
@@ -109,6 +120,10 @@ class GraphCache {
   ~GraphCache() = default;
 
  private:
+  static Field FieldOf(double number) {
+    const auto whole = number > -0x1p63 && number < 0x1p63 ? static_cast<std::int64_t>(number) : 0;
+    return static_cast<double>(whole) == number ? Field("batch", whole) : Field("value", number);
+  }
   template <typename Body>
   static void Invoke(Body& body, const Stream& stream) {
     if constexpr (std::is_invocable_v<Body&, const Stream&>) {
