@@ -23,7 +23,8 @@ KeyFunction = Callable[..., object] | None
 _CPU = torch.device("cpu")
 _NO_GPU = (
     "The step's tensors are not on a CUDA device, so it runs eagerly, without graphs, and its "
-    "times are as seen from the host. stepgraph.torch.check tells whether a GPU could replay it."
+    "times are as seen from the host. They do not show what a graph would gain on a GPU. "
+    "stepgraph.torch.check tells whether a GPU could replay it."
 )
 
 # A step that 0.1 pickled, as within a saved model, looks for two classes where they were then.
