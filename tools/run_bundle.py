@@ -25,6 +25,8 @@ CUDA_LIBRARIES = ["libcudart", "libcublas", "libcublasLt", "libcurand", "libnccl
 # What NVIDIA's tools print where they cannot work, as under gVisor or without the counters' rights.
 UNAVAILABLE = [b"Device not supported", b"LibraryNotLoaded", b"ERR_NVGPUCTRPERM"]
 OUT_OF_TIME = "out of time; run it by name"
+# These start first, or the other workers would wait for them at the end of their stage.
+LONGEST = ("-manual", "-on_hardware", "-trainers", "-models")
 Command = list[str | Path]
 
 
@@ -50,7 +52,8 @@ def by_file(folder: str, limit_s: int) -> list[Part]:
     packages = [top, *(marker.parent for marker in top.glob("*/__init__.py"))]
     files = sorted(file for package in packages for file in package.glob("test_*.py"))
     names = {f"{top.name}-{file.stem.removeprefix('test_')}": file.name for file in files}
-    return [Part(name, limit_s, python_tests(folder, file)) for name, file in names.items()]
+    parts = [Part(name, limit_s, python_tests(folder, file)) for name, file in names.items()]
+    return sorted(parts, key=lambda part: not part.name.endswith(LONGEST))
 
 
 def unit(pattern: str) -> Command:
@@ -97,7 +100,7 @@ def stages(results: Path) -> list[list[Part]]:
         [Part(name, 60, unit(pattern)) for name, pattern in suites.items()]
         + [Part(name, 20, [BIN / name]) for name in ("two-runtimes", "released-c-api")]
         + by_file("system/samples", 60),
-        [*by_file("python", 150), Part("python-idioms", 60, idioms)],
+        [*by_file("python", 180), Part("python-idioms", 60, idioms)],
         [
             Part(
                 "benchmarks",
