@@ -22,6 +22,7 @@ from unittest import mock
 
 import torch
 from stepgraph.torch import graphed
+from stepgraph.torch._audit import hazards
 from stepgraph.torch._runtime import shared_gpu
 
 CALLS, PAIRS = 100, 201  # Short turns, so that both of a pair meet the same load from elsewhere.
@@ -118,6 +119,8 @@ def inert_gpu() -> Iterator[None]:
     with (
         mock.patch.multiple(shared_gpu, **gpu),
         mock.patch.multiple(torch.cuda, create=True, **cuda),
+        # On CPU tensors the audit would assume kernels of other libraries, which cost more.
+        mock.patch.object(hazards, "foreign_calls_reported", Inert),
     ):
         yield
 
