@@ -86,7 +86,7 @@ class Installed(unittest.TestCase):
         for name in ("CMakeLists.txt", "launch.h", "train.cu"):
             self.assertEqual((folder / name).read_text(), (SAMPLES / "tutorial" / name).read_text())
         if self.with_cuda:
-            run("cmake", "-S", folder, "-B", folder / "gpu", "-G", "Ninja", "-DGPU=ON")
+            run("cmake", "-S", folder, "-B", folder / "gpu", "-G", "Ninja", "-DGPU=ON", PATH=path)
             run("cmake", "--build", folder / "gpu")
 
     def test_the_cpp_headers_say_in_one_line_that_they_need_cpp20(self):
