@@ -322,6 +322,15 @@ class RecurringAudits(OnGpu):
             ):
                 run(step, 40)
 
+    def test_they_count_as_warm_ups_and_not_as_what_a_graph_saves(self):
+        step, modes = graphed(lambda x: x + 1, audit="recurring"), []
+        step.on_step(lambda record: modes.append(record["mode"]))
+        run(step, 120)
+        report = step.report()
+        self.assertEqual((modes.count("warmup"), modes.count("eager")), (3 + 4, 0))
+        self.assertIsNone(report.to_dict()["shapes"][0]["break_even"])
+        self.assertIn("were audits", str(report))
+
     def test_nine_steps_in_ten_still_replay(self):
         model = mlp(nn.BatchNorm1d(8), nn.Dropout())
         optimizer = torch.optim.AdamW(model.parameters())

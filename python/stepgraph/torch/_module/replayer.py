@@ -147,7 +147,7 @@ class ModuleReplayer(Replayer):
             else:
                 with nesting.graphed_call():
                     made = EagerCall(self._tracked.function(*call.args, **call.kwargs))
-        cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
+        cache.mark(_core.DISPATCH if mode == AS_EAGER else _core.WARMUP)
         cache.after_launch()
         if made.hazards or (passes.sources_of and not (passes.settled or passes.refusal)):
             self._room.note_return(passes.backward_bytes)

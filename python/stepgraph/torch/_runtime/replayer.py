@@ -63,6 +63,10 @@ _UNGUARDED = (
     "A capture did not forbid the default stream, as {}. Any kernel that is not PyTorch's, and "
     "that names no stream, is missing from the graph."
 )
+_AUDITS_NOTE = (
+    "Some calls after the capture were audits, which run eagerly and slowly, and count as "
+    "warm-ups. They grow rarer as a run goes on, unless STEPGRAPH_CHECK=1 makes every call one."
+)
 _ISLANDS_NOTE = (
     "Replays run eager islands. Their time on the host, with any wait for the device, is part of "
     "dispatch, and execute includes the gaps that they leave."
@@ -270,7 +274,7 @@ class Replayer(abc.ABC):
         if mode not in (AS_REPLAY, AS_CAPTURE):
             audit = graph.audit if mode == AS_AUDIT else info.audit
             del graph, review  # Its memory may be needed.
-            with self._range("warmup" if mode == AS_WARMUP else "eager"):
+            with self._range("eager" if mode == AS_EAGER else "warmup"):
                 return self._run_eagerly(call, info, audit, mode, stream)
 
         result = self._replay(graph, call, mode, stream)
@@ -392,7 +396,10 @@ class Replayer(abc.ABC):
                 cache.drop_graphs("an audit failed")
         elif restart or (mode == AS_AUDIT and not audit.passed):
             self.invalidate(restart or "the step's use of Python state changed")
-        cache.end(AS_WARMUP if mode == AS_WARMUP else AS_EAGER)
+        if mode == AS_AUDIT:
+            self.notes.add(_AUDITS_NOTE)
+        # An audited call is far slower than an eager one, and must not pass for what a graph saves.
+        cache.end(AS_EAGER if mode == AS_EAGER else AS_WARMUP)
         if problems and not self._fall_back:
             heading = f"{self.SUBJECT} cannot be replayed. This call ran eagerly, and is complete."
             raise _core.Error("\n".join([heading, *problems]))

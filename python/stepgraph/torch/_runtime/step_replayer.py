@@ -62,7 +62,7 @@ class StepReplayer(Replayer):
                 waits if for_capture and not audited else contextlib.nullcontext(),
             ):
                 outcome = call_step.run(tracked, call, inputs, hazards, adapt=for_capture)
-        cache.mark(_core.WARMUP if mode == AS_WARMUP else _core.DISPATCH)
+        cache.mark(_core.DISPATCH if mode == AS_EAGER else _core.WARMUP)
         cache.after_launch()
         tracked.hyperparameters.updates += outcome.updates
         result = exchange.deliver(call, inputs, outcome.written, outcome)
