@@ -4,6 +4,7 @@
     diff file=NAME    Make that change to the file.
     sh                Run it. With `fails` it must fail, and with `writes=NAME` make that file.
     sh setup          Skip it: it installs stepgraph, which the caller has done.
+    text example      Skip it.
     text output       The command before must have printed this. `output=cpu` is for one device.
 
 In an output, `...` stands for anything, and a line with a time or a share is only an example.
@@ -44,7 +45,7 @@ def follow(page, folder, environment, device="cpu"):
         if language == "diff":
             patch(folder / marks["file"], text)
         elif language == "text":
-            if marks["output"] in ("", device):
+            if marks.get("output") in ("", device):
                 expect(text, printed[-1])
         elif language != "sh":
             (folder / marks["file"]).write_text(text)
