@@ -81,10 +81,12 @@ void stepgraph_destroy(stepgraph_cache* cache);
  * the cache's stream, and neither wait for the GPU nor allocate. Each key, such as a batch size,
  * has its own graph. This blocks while four steps are unfinished. On an error it returns 0.
  *
+ * The key must be an integer. A real number would lose its fraction, so it does not compile.
+ *
  * It is a macro so that it can name your cudaGetLastError, as nvcc gives a program its own copy of
  * the CUDA runtime, whose errors no other copy sees. So include a header of CUDA's. */
 #define stepgraph_begin(cache, key) \
-  stepgraph_begin_for(cache, key, (void (*)(void))cudaGetLastError)
+  stepgraph_begin_for(cache, (key) | 0, (void (*)(void))cudaGetLastError)
 
 /** Ends the step, on the thread that began it, whether or not the body ran. Returns the first error
  * since the previous step's end. The cache can be used again after one. */

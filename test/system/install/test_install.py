@@ -126,6 +126,11 @@ class Installed(unittest.TestCase):
         run("cc", "-std=c99", *strict, source)
         run("c++", "-std=c++17", *strict, "-xc++", source)
 
+        source.write_text(source.read_text().replace("0, 0), 1)", "0, 0), 0.5F)"))
+        for compiler in (["cc"], ["c++", "-xc++"]):  # A key with a fraction is refused.
+            with self.assertRaisesRegex(AssertionError, "invalid operands"):
+                run(*compiler, "-fsyntax-only", f"-I{self.prefix}/include", source, LC_ALL="C")
+
     def test_the_c_library_exports_only_its_functions_and_needs_little(self):
         library = self.c_library()
         exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
